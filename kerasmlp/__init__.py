@@ -1,0 +1,1 @@
+"""Train dense networks fast."""

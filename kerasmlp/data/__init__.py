@@ -1,0 +1,1 @@
+"""Every source of examples becomes the same small `Dataset` of arrays plus a schema."""

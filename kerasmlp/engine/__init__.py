@@ -1,0 +1,1 @@
+"""The TensorFlow code: networks, the step and its loop, replicas, checkpoints and summaries."""

@@ -1,0 +1,1 @@
+"""Settings, the run folder, scores and errors. Nothing here imports TensorFlow."""
