@@ -21,6 +21,20 @@ class Column:
     # The range of a number or date over the training rows.
     low: float = 0.0
     high: float = 0.0
+    # "dmy" or "mdy", where training read dates such as 01/02/2024.
+    date_order: str = ""
+
+
+@dataclass(frozen=True)
+class Strokes:
+    """The form of training pictures that are centred strokes on a plain ground, as MNIST's are."""
+
+    # Grey levels from 0 to 255.
+    ground: float
+    ink: float
+    # In pixels: the longer side of the box around the strokes, and the width of a stroke.
+    extent: float
+    thickness: float
 
 
 @dataclass(frozen=True)
@@ -38,6 +52,9 @@ class Schema:
     classes: tuple[Label, ...] = ()
     columns: tuple[Column, ...] = ()
     target: str | None = None
+    # Every column of the training table in order, to match a file with no header by position.
+    file_columns: tuple[str, ...] = ()
+    strokes: Strokes | None = None
     # What was read and what was left out, a line each.
     account: tuple[str, ...] = ()
     # What a reader of the score must know, such as columns that give the target away.
@@ -51,7 +68,8 @@ class Schema:
     def from_json(cls, stored: dict[str, Any]) -> Self:
         """Invert `dataclasses.asdict` after a trip through JSON."""
         columns = tuple(Column(**_with_tuples(column)) for column in stored["columns"])
-        return cls(**_with_tuples(stored) | {"columns": columns})
+        strokes = Strokes(**stored["strokes"]) if stored["strokes"] else None
+        return cls(**_with_tuples(stored) | {"columns": columns, "strokes": strokes})
 
 
 def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
