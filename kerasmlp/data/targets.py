@@ -1,0 +1,121 @@
+"""Inferring the task from the target's values, and turning those values into class indices or numbers."""
+
+import re
+from decimal import Decimal
+
+import numpy as np
+
+from kerasmlp.ground.errors import UserError, suggest
+from kerasmlp.ground.schema import Label, Task
+
+MAX_CLASSES = 10_000
+NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,4})?"
+LEADING_ZERO = r"0[0-9]+"
+# Of two classes, one that starts so is the negative one, whatever the alphabet says.
+NEGATIVE = re.compile(r"(no|not|non|none|nein|nee|nej|false|neg|negative|absent|normal)([\W_]|$)|-$", re.IGNORECASE)
+
+
+def infer_task(values: np.ndarray, task: str, name: str) -> tuple[Task, tuple[Label, ...]]:
+    """Return the task, which `task` dictates unless it is "auto", and the classes in the order of the outputs."""
+    labels, codes = _distinct(values, name)
+    if len(labels) < 2:
+        found = f"only one value, {labels[0]!r}" if labels else "no values"
+        raise UserError(f"The target {name!r} has {found}, so there is nothing to learn.")
+    if task == "regression" or (task == "auto" and _are_amounts(labels, np.bincount(codes))):
+        return "regression", ()
+    if task == "binary" and len(labels) > 2:
+        raise UserError(f"--task=binary needs two classes, but the target {name!r} has {len(labels):,}.")
+    if len(labels) > MAX_CLASSES or len(labels) > max(20, 0.8 * len(values)):
+        raise UserError(
+            f"The target {name!r} has {len(labels):,} different values in {len(values):,} rows, too many to be classes "
+            f"(the limit is {MAX_CLASSES:,}, and classes must repeat). Check --target, or use --task=regression."
+        )
+    if all(_number(label) is not None for label in labels):
+        classes = sorted(labels, key=lambda label: (_number(label), str(label)))
+    else:
+        classes = sorted(labels, key=lambda label: (str(label).casefold(), str(label)))
+        if len(classes) == 2:
+            classes.sort(key=lambda label: not NEGATIVE.match(str(label)))
+    return "binary" if len(classes) == 2 and task != "multiclass" else "multiclass", tuple(classes)
+
+
+def encode_targets(values: np.ndarray, task: Task, classes: tuple[Label, ...], name: str) -> np.ndarray:
+    """Return int32 indices into `classes`, or float64 numbers for regression."""
+    if task == "regression" and values.dtype.kind in "biuf":
+        _require_finite(values, name)
+        return values.astype(np.float64)
+    labels, codes = _distinct(values, name)
+    if task == "regression":
+        for label in labels:
+            if _number(label) is None:
+                raise UserError(f"Regression needs numbers, but the target {name!r} holds {label!r}.")
+        return encode_targets(np.array([float(label) for label in labels])[codes], task, classes, name)
+    exact = {_spelling(label): index for index, label in enumerate(classes)}
+    loose = {_meaning(label): index for index, label in enumerate(classes)}
+    indices = [exact.get(_spelling(label), loose.get(_meaning(label))) for label in labels]
+    if None in indices:
+        unseen, known = str(labels[indices.index(None)]), [str(label) for label in classes]
+        raise UserError(
+            f"The target {name!r} holds {unseen!r}, which is not one of the {len(known):,} classes seen in training "
+            f"({', '.join(known[:10])}{', ...' * (len(known) > 10)}).{suggest(unseen, known)}"
+        )
+    return np.array(indices, np.int32)[codes]
+
+
+def _distinct(values: np.ndarray, name: str) -> tuple[list[Label], np.ndarray]:
+    """Return the different labels as Python values, and each row's index among them."""
+    if values.dtype.kind in "biuf":
+        _require_finite(values, name)
+        numbers, codes = np.unique(values, return_inverse=True)
+        return numbers.tolist(), codes
+    rows = (values.astype(str) if values.dtype.kind in "SM" else values).tolist()
+    labels: list[Label] = []
+    by_spelling: dict[str, int] = {}
+    index = {}
+    for value in dict.fromkeys(rows):
+        label = value.item() if isinstance(value, np.generic) else value
+        if not isinstance(label, Label) or label != label or label == "":
+            raise UserError(
+                f"The target {name!r} holds {label!r}; every example needs a number or a text as its label."
+            )
+        index[value] = by_spelling.setdefault(_spelling(label), len(labels))
+        if index[value] == len(labels):
+            labels.append(label)
+    return labels, np.fromiter(map(index.__getitem__, rows), np.intp, len(rows))
+
+
+def _require_finite(values: np.ndarray, name: str) -> None:
+    if len(bad := np.flatnonzero(~np.isfinite(values))):
+        raise UserError(f"The target {name!r} is {values[bad[0]]} at index {bad[0]}; it must be a finite number.")
+
+
+def _are_amounts(labels: list[Label], counts: np.ndarray) -> bool:
+    """Tell quantities from class codes, which are whole, start near 0, and are few or else evenly used."""
+    if len(labels) == 2:
+        return False
+    if any(isinstance(x, str) and (_number(x) is None or re.fullmatch(LEADING_ZERO, x)) for x in labels):
+        return False
+    numbers = np.array([float(label) for label in labels])
+    counts = counts[np.argsort(numbers)]
+    if (numbers != np.round(numbers)).any() or numbers.min() not in (-1, 0, 1) or counts.max() == 1:
+        return True
+    if numbers.max() > 10:
+        return bool(np.ptp(numbers) >= len(numbers) or counts.min() < max(3, counts.max() / 10))
+    # Counts of things, unlike codes, thin out steadily towards their largest value.
+    tail = counts[counts.argmax() :]
+    return bool(len(tail) >= 5 and (np.diff(tail) <= 2).all() and tail[-2] * 10 < tail[0])
+
+
+def _number(label: Label) -> Decimal | None:
+    text = str(int(label) if isinstance(label, bool) else label).strip()
+    return Decimal(text) if re.fullmatch(NUMBER, text) else None
+
+
+def _spelling(label: Label) -> str:
+    """1 and 1.0 are one class, but 01 and 1, or 1.1 and 1.10, may be different codes."""
+    return re.sub(r"^(-?[0-9]+)\.0+$", r"\1", str(label).strip())
+
+
+def _meaning(label: Label) -> Decimal | int | str:
+    number, text = _number(label), str(label).strip().casefold()
+    return {"false": 0, "true": 1}.get(text, text) if number is None else number
