@@ -1,0 +1,61 @@
+"""Image classification sets of tensorflow-datasets. With a valid cache, neither it nor TensorFlow is imported."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+import numpy as np
+
+from kerasmlp.data.array_cache import cached
+from kerasmlp.data.assembly import assemble
+from kerasmlp.data.dataset import Dataset, Examples
+from kerasmlp.ground.config import Config
+from kerasmlp.ground.errors import UserError
+from kerasmlp.ground.schema import Label, Schema, Task
+
+# name[/config][:version]. Names with a namespace are left out, because tfds looks them up on the network.
+NAME = re.compile(r"(?P<folder>[a-z][a-z0-9_]*)(/\w[\w.-]*)?(:\d+\.[\d*]+\.[\d*]+)?")
+
+
+def load(config: Config) -> Dataset:
+    name = config.dataset or "mnist"
+    if not (parts := NAME.fullmatch(name)):
+        raise UserError(
+            f"--dataset takes a lower-case tfds name, such as fashion_mnist or emnist/letters, not {name!r}. "
+            "For your own files, use --train_data."
+        )
+    data_dir = _data_dir(config)
+
+    def build(folder: Path) -> None:
+        from kerasmlp.data import tfds_decoding
+
+        tfds_decoding.decode(name, data_dir, config.picture_size, folder)
+
+    with cached(data_dir / parts["folder"], f"{name} {config.picture_size}", build) as folder:
+        about = json.loads((folder / "about.json").read_text(encoding="utf-8"))
+        labels = np.load(folder / "labels.npy")
+        features = np.memmap(folder / "pixels", np.uint8, "r", shape=(len(labels), *about["shape"]))
+    classes = _classes(about["classes"])
+    examples, boundary = Examples.whole(features, labels), about["training_rows"]
+    schema = Schema("pictures", features.shape[1:], _task(name, classes, config.task), classes)
+    return assemble(name, schema, examples[:boundary], examples[boundary:] or None, config)
+
+
+def _data_dir(config: Config) -> Path:
+    given = config.data_dir or os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets"
+    if "://" in given:
+        raise UserError(f"--data_dir must be a local folder, not {given}. Copy the prepared set to this machine.")
+    return Path(given).expanduser().resolve()
+
+
+def _classes(names: list[str]) -> tuple[Label, ...]:
+    """tfds spells unnamed classes "0", "1" and so on; they are numbers to a user."""
+    numbers = range(len(names))
+    return tuple(numbers) if names == list(map(str, numbers)) else tuple(names)
+
+
+def _task(name: str, classes: tuple[Label, ...], asked: str) -> Task:
+    if asked == "regression" or (asked == "binary" and len(classes) != 2):
+        raise UserError(f"--task={asked} does not suit {name}, which has {len(classes)} classes. Leave --task out.")
+    return "binary" if len(classes) == 2 and asked != "multiclass" else "multiclass"
