@@ -1,6 +1,7 @@
 """Inferring the task from the target's values, and turning those values into class indices or numbers."""
 
 import re
+import unicodedata
 from decimal import Decimal
 
 import numpy as np
@@ -51,8 +52,8 @@ def encode_targets(values: np.ndarray, task: Task, classes: tuple[Label, ...], n
                 raise UserError(f"Regression needs numbers, but the target {name!r} holds {label!r}.")
         return encode_targets(np.array([float(label) for label in labels])[codes], task, classes, name)
     exact = {_spelling(label): index for index, label in enumerate(classes)}
-    loose = {_meaning(label): index for index, label in enumerate(classes)}
-    indices = [exact.get(_spelling(label), loose.get(_meaning(label))) for label in labels]
+    loose = {meaning(label): index for index, label in enumerate(classes)}
+    indices = [exact.get(_spelling(label), loose.get(meaning(label))) for label in labels]
     if None in indices:
         unseen, known = str(labels[indices.index(None)]), [str(label) for label in classes]
         raise UserError(
@@ -113,9 +114,10 @@ def _number(label: Label) -> Decimal | None:
 
 def _spelling(label: Label) -> str:
     """1 and 1.0 are one class, but 01 and 1, or 1.1 and 1.10, may be different codes."""
-    return re.sub(r"^(-?[0-9]+)\.0+$", r"\1", str(label).strip())
+    return re.sub(r"^(-?[0-9]+)\.0+$", r"\1", unicodedata.normalize("NFKC", str(label)).strip())
 
 
-def _meaning(label: Label) -> Decimal | int | str:
-    number, text = _number(label), str(label).strip().casefold()
+def meaning(label: Label) -> Decimal | int | str:
+    """Return what is left of a label when its case and the spelling of a number are set aside."""
+    number, text = _number(label), _spelling(label).casefold()
     return {"false": 0, "true": 1}.get(text, text) if number is None else number

@@ -23,6 +23,8 @@ class Column:
     high: float = 0.0
     # "dmy" or "mdy", where training read dates such as 01/02/2024.
     date_order: str = ""
+    # The kg of a column written as 12.5 kg.
+    unit: str = ""
 
 
 @dataclass(frozen=True)

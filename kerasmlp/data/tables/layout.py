@@ -1,0 +1,109 @@
+"""Finding a text table's delimiter, its first row, and whether that row holds column names."""
+
+import csv
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from kerasmlp.data.tables.dates import is_date
+from kerasmlp.data.tables.numbers import is_number, parse_number
+from kerasmlp.data.tables.table import NO_VALUE, fold
+
+# In order of preference: commas also occur inside numbers and text.
+DELIMITERS = "\t;|, "
+TITLE_ROWS = 30
+
+
+@dataclass(frozen=True)
+class Expected:
+    """Column names and category levels that the caller knows of, folded. They settle doubts about the header."""
+
+    names: frozenset[str] = frozenset()
+    levels: frozenset[str] = frozenset()
+
+    def named_in(self, cells: list[str]) -> bool:
+        return bool(self.names) and self.names <= set(map(fold, cells))
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+def split_lines(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
+    """Yield the rows that are not blank, each with the number of its first line."""
+    reader = csv.reader(
+        map(str.strip, lines) if delimiter == " " else lines, delimiter=delimiter, skipinitialspace=True
+    )
+    line = 1
+    for cells in reader:
+        if any(map(str.strip, cells)):
+            yield Row(line, cells)
+        line = reader.line_num + 1
+
+
+def find_delimiter(lines: list[str], expected: Expected) -> tuple[str, list[Row], int]:
+    """Return the delimiter that gives the most rows of one width, with the rows and that width."""
+    scored = []
+    for delimiter in DELIMITERS:
+        rows: list[Row] = []
+        # A cell past the csv module's size limit ends the sample; reading the rows reports it.
+        with suppress(csv.Error):
+            rows.extend(Row(line, [cell.strip() for cell in cells]) for line, cells in split_lines(lines, delimiter))
+        widths = Counter(len(row.cells) for row in rows)
+        width = max(widths, key=lambda width: (widths[width], width), default=0)
+        named = any(len(row.cells) == width and expected.named_in(row.cells) for row in rows[:TITLE_ROWS])
+        share = widths[width] / max(1, len(rows))
+        splits = width > 1 and (delimiter != " " or (share > 0.9 and (named or width > 2)))
+        scored.append(((named, splits and delimiter != " ", splits, share), (delimiter, rows, width)))
+    return max(scored, key=lambda pair: pair[0])[1]
+
+
+def find_top(rows: list[Row], width: int, expected: Expected, header: str) -> tuple[int, bool]:
+    """Return the index of the table's first row, below any title, and whether it is a header."""
+    whole = [index for index, row in enumerate(rows) if len(row.cells) == width]
+    used = [column for column in range(1, width) if any(rows[index].cells[column] for index in whole)]
+    full = [index for index in whole[:TITLE_ROWS] if all(rows[index].cells[column] for column in used)]
+    named = [index for index in whole[:TITLE_ROWS] if expected.named_in(rows[index].cells)]
+    # A line that is nearly as wide as the table is no title, but a ragged row to report.
+    ragged = (index for index in range(whole[0]) if sum(map(bool, rows[index].cells)) > max(2, width / 2))
+    if header == "no":
+        return next(ragged, whole[0]), False
+    if named and all(is_number(name) for name in expected.names):
+        named = [index for index in named[:1] if index == whole[0]]
+    if full and full[0] in named:
+        return full[0], True
+    for top in [*named[:1], *full[:1], whole[0]]:
+        below = [rows[index].cells for index in whole if top < index <= top + TITLE_ROWS]
+        if top in named or _is_header(rows[top].cells, below, expected.levels):
+            return top, True
+    return next(ragged, whole[0]), header == "yes"
+
+
+def _is_header(cells: list[str], below: list[list[str]], levels: frozenset[str]) -> bool:
+    values = [cell for cell in cells if _is_value(cell)]
+    words = {i: cell for i, cell in enumerate(cells) if cell.casefold() not in NO_VALUE and not _is_value(cell)}
+    repeated = sum(fold(cell) in levels or any(row[i] == cell for row in below) for i, cell in words.items())
+    above_values = sum(sum(_is_value(row[i]) for row in below[:5]) * 2 > len(below[:5]) for i in words)
+    if not values:
+        return bool(words) and (above_values > 0 or repeated * 3 < len(words))
+    # Numbers can be names too, as years or as 0, 1, 2.
+    if above_values:
+        return above_values * 2 >= len(values) or bool((_steps(values) > 0).all())
+    return not repeated and bool(below) and _counts_up(values) and not _counts_up(list(filter(is_number, below[0])))
+
+
+def _is_value(cell: str) -> bool:
+    return is_number(cell) or is_date(cell)
+
+
+def _steps(values: list[str]) -> np.ndarray:
+    return np.diff(np.array([parse_number(value, "point") for value in values], np.float64))
+
+
+def _counts_up(values: list[str]) -> bool:
+    return (len(values) > 3 or values == ["0", "1", "2"]) and bool((_steps(values) == 1).all())
