@@ -1,8 +1,12 @@
-"""Image classification sets of tensorflow-datasets. With a valid cache, neither it nor TensorFlow is imported."""
+"""Image classification sets of tensorflow-datasets. Neither it nor TensorFlow is imported in this process."""
 
+import functools
 import json
 import os
 import re
+import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +14,9 @@ import numpy as np
 from kerasmlp.data.array_cache import cached
 from kerasmlp.data.assembly import assemble
 from kerasmlp.data.dataset import Dataset, Examples
+from kerasmlp.ground import console
 from kerasmlp.ground.config import Config
-from kerasmlp.ground.errors import UserError
+from kerasmlp.ground.errors import RunError, UserError
 from kerasmlp.ground.schema import Label, Schema, Task
 
 # name[/config][:version]. Names with a namespace are left out, because tfds looks them up on the network.
@@ -26,12 +31,7 @@ def load(config: Config) -> Dataset:
             "For your own files, use --train_data."
         )
     data_dir = _data_dir(config)
-
-    def build(folder: Path) -> None:
-        from kerasmlp.data import tfds_decoding
-
-        tfds_decoding.decode(name, data_dir, config.picture_size, folder)
-
+    build = functools.partial(_decode_apart, name, data_dir, config.picture_size)
     with cached(data_dir / parts["folder"], f"{name} {config.picture_size}", build) as folder:
         about = json.loads((folder / "about.json").read_text(encoding="utf-8"))
         labels = np.load(folder / "labels.npy")
@@ -40,6 +40,23 @@ def load(config: Config) -> Dataset:
     examples, boundary = Examples.whole(features, labels), about["training_rows"]
     schema = Schema("pictures", features.shape[1:], _task(name, classes, config.task), classes)
     return assemble(name, schema, examples[:boundary], examples[boundary:] or None, config)
+
+
+def _decode_apart(name: str, data_dir: Path, picture_size: int | None, folder: Path) -> None:
+    """Run tfds in its own process: it starts TensorFlow, which fixes the devices before a strategy has chosen them."""
+    arguments = json.dumps([name, str(data_dir), picture_size, str(folder)])
+    command = [sys.executable, "-P", "-m", "kerasmlp.data.tfds_decoding", arguments]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "CUDA_VISIBLE_DEVICES": "-1"}
+    notes = sys.stderr if console.is_terminal() else subprocess.PIPE
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
+        with subprocess.Popen(command, env=environment, stdout=notes, stderr=log, text=True) as child:
+            for line in child.stdout or ():
+                console.note(line.rstrip())
+        if (refusal := folder / "refusal").exists():
+            raise UserError(refusal.read_text(encoding="utf-8"))
+        if child.returncode:
+            log.seek(0)
+            raise RunError(f"Decoding {name} failed with status {child.returncode}:\n{log.read()[-2000:]}")
 
 
 def _data_dir(config: Config) -> Path:

@@ -1,6 +1,6 @@
 """Has tensorflow-datasets prepare a set, and decodes its records into the files of the cache.
 
-No TensorFlow operation runs here: the first one fixes the devices, which the distribution strategy has yet to choose.
+This is a program, which `tfds.py` starts. It shows what is on standard output, and keeps standard error for a crash.
 """
 
 import functools
@@ -8,17 +8,19 @@ import inspect
 import io
 import itertools
 import json
+import os
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout, suppress
+from contextlib import redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 import tensorflow_datasets as tfds
+from absl import logging
 from filelock import FileLock
 from tensorflow_datasets.core.download import downloader
-from tensorflow_datasets.core.utils import temporary_assignment, tqdm_utils
 
 from kerasmlp.data import pixels
 from kerasmlp.ground import console
@@ -27,6 +29,21 @@ from kerasmlp.ground.errors import UserError, suggest
 MNIST_ARCHIVES = Path(__file__).parent / "mnist"
 TIMEOUT_SECONDS = 10.0
 SHAPE_SAMPLE = 1000
+
+
+def main(arguments: str) -> None:
+    name, data_dir, picture_size, folder = json.loads(arguments)
+    # tfds has no settings for these: it would try ten times, and wait for ever on a silent server.
+    downloader.MAX_RETRIES = 1
+    downloader._open_with_requests = functools.partial(downloader._open_with_requests, timeout=TIMEOUT_SECONDS)
+    logging.set_verbosity(logging.ERROR)
+    tfds.display_progress_bar(sys.stdout.isatty())
+    try:
+        with redirect_stderr(sys.stdout):
+            decode(name, Path(data_dir), picture_size, Path(folder))
+    except UserError as error:
+        Path(folder, "refusal").write_text(str(error), encoding="utf-8")
+        os._exit(2)  # A normal exit would wait for the downloads that are still queued.
 
 
 def decode(name: str, data_dir: Path, picture_size: int | None, folder: Path) -> None:
@@ -77,9 +94,7 @@ def _picture_and_label_keys(name: str, info: Any) -> tuple[str, str]:
     for pair in (info.supervised_keys, ("image", "label"), pairs[0] if len(pairs) == 1 else None):
         if pair in pairs:
             return pair
-    raise UserError(
-        f"{name} is not an image classification set. Choose one such as fashion_mnist, or use --train_data."
-    )
+    raise UserError(f"{name} is not an image classification set. Choose one such as fashion_mnist.")
 
 
 def _prepare(name: str, data_dir: Path) -> Any:
@@ -104,7 +119,7 @@ def _download_and_prepare(builder: Any) -> None:
     with suppress(FileNotFoundError):
         Path(builder.data_dir).rmdir()  # tfds would take an empty folder for a prepared set.
     try:
-        with _prompt_and_quiet():
+        with redirect_stdout(io.StringIO()):
             config = tfds.download.DownloadConfig(manual_dir=archives, try_download_gcs=False)
             builder.download_and_prepare(download_config=config)
     except Exception as error:  # Each set runs its own code, which may raise anything.
@@ -112,19 +127,6 @@ def _download_and_prepare(builder: Any) -> None:
             f"Could not download and prepare {builder.name}: {_first_line(error)}. Check the network and HTTPS_PROXY, "
             f"or run `tfds build {builder.name}` on another machine and give a copy of its folder as --data_dir."
         ) from error
-
-
-@contextmanager
-def _prompt_and_quiet() -> Iterator[None]:
-    """tfds has no settings for these: it waits for ever, tries ten times, and prints to standard output."""
-    impatient = functools.partial(downloader._open_with_requests, timeout=TIMEOUT_SECONDS)
-    with (
-        temporary_assignment(downloader, "_open_with_requests", impatient),
-        temporary_assignment(downloader, "MAX_RETRIES", 1),
-        temporary_assignment(tqdm_utils, "_active", console.is_terminal()),
-        redirect_stdout(io.StringIO()),
-    ):
-        yield
 
 
 def _labelled(builder: Any, split: str, keys: tuple[str, str]) -> Iterator[tuple[io.BytesIO, int]]:
@@ -146,7 +148,7 @@ def _records(builder: Any, split: str) -> Iterator[bytes]:
     if builder.info.file_format not in (None, tfds.core.FileFormat.TFRECORD):
         yield from builder.as_data_source(split, deserialize_method=tfds.decode.DeserializeMethod.RAW_BYTES)
         return
-    # The one reader that runs no operation; unwrapped, it does not warn that tf.data is newer.
+    # Unwrapped, this plain reader does not warn that tf.data is newer.
     read = inspect.unwrap(tf.compat.v1.io.tf_record_iterator)
     for path in builder.info.splits[split].filepaths:
         yield from read(str(path))
@@ -154,3 +156,7 @@ def _records(builder: Any, split: str) -> Iterator[bytes]:
 
 def _first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0].rstrip(".")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,105 @@
+"""NumPy's .npy and .npz files, mapped from disk and never unpickled."""
+
+import shutil
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from kerasmlp.ground.errors import UserError
+
+TRAINING_NAMES = [("x_train", "y_train"), ("train_images", "train_labels"), ("train_x", "train_y")]
+TEST_NAMES = [("x_test", "y_test"), ("test_images", "test_labels"), ("test_x", "test_y")]
+FEATURE_NAMES = ("x", "images", "features", "data", "inputs")
+TARGET_NAMES = ("y", "labels", "targets", "target")
+
+Pair = tuple[np.ndarray, np.ndarray]
+
+
+def read_pairs(path: Path) -> tuple[Pair, Pair | None]:
+    """Return the features and targets, and the test ones too where the file holds both."""
+    with _reading(path), zipfile.ZipFile(path) as archive:
+        training, test = _named_pair(archive, TRAINING_NAMES), _named_pair(archive, TEST_NAMES)
+        return (training, test) if training else (test or _only_pair(archive), None)
+
+
+def read_scoring_pair(path: Path) -> Pair:
+    with _reading(path), zipfile.ZipFile(path) as archive:
+        return _named_pair(archive, TEST_NAMES) or _only_pair(archive)
+
+
+def read_features(path: Path) -> np.ndarray:
+    with _reading(path):
+        if path.suffix.lower() != ".npz":
+            with path.open("rb") as file:
+                return _map(file)
+        with zipfile.ZipFile(path) as archive:
+            members = _members(archive)
+            names = list(members) if len(members) == 1 else [*(x for x, _ in TEST_NAMES), *FEATURE_NAMES]
+            name = next((name for name in names if name in members), None)
+            return _extract(archive, members[name]) if name else _only_pair(archive)[0]
+
+
+def _members(archive: zipfile.ZipFile) -> dict[str, str]:
+    return {name.removesuffix(".npy").lower(): name for name in archive.namelist() if name.endswith(".npy")}
+
+
+def _named_pair(archive: zipfile.ZipFile, names: list[tuple[str, str]]) -> Pair | None:
+    members = _members(archive)
+    for x, y in names:
+        if x in members and y in members:
+            return _extract(archive, members[x]), _extract(archive, members[y])
+    return None
+
+
+def _only_pair(archive: zipfile.ZipFile) -> Pair:
+    if pair := _named_pair(archive, [(x, y) for x in FEATURE_NAMES for y in TARGET_NAMES] + TRAINING_NAMES):
+        return pair
+    members = _members(archive)
+    if len(members) == 2:
+        y, x = sorted((_extract(archive, name) for name in members.values()), key=np.ndim)
+        if x.ndim > y.ndim:
+            return x, y
+    raise UserError(
+        f"Cannot tell the features from the targets in {archive.filename}, which holds "
+        f"{', '.join(members) or 'no arrays'}. Save both with np.savez(path, x=features, y=targets)."
+    )
+
+
+def _extract(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    if (size := archive.getinfo(name).file_size) > shutil.disk_usage(tempfile.gettempdir()).free:
+        raise UserError(f"{archive.filename} unpacks to {size / 1e9:,.1f} GB. Set TMPDIR to a folder with that room.")
+    with archive.open(name) as member, tempfile.TemporaryFile() as file:
+        shutil.copyfileobj(member, file)
+        file.seek(0)
+        return _map(file)
+
+
+def _map(file: IO[bytes]) -> np.ndarray:
+    """Do what np.load(mmap_mode="r") does, which cannot take a file with no name."""
+    npy = np.lib.format
+    read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+    shape, fortran_order, dtype = read_header(file)
+    if dtype.hasobject:
+        raise ValueError("it holds Python objects, and unpickling them could run code")
+    return np.memmap(file, dtype, "r", file.tell(), shape, "F" if fortran_order else "C")
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise UserError(
+            f"Cannot read {path}: {error}. Save arrays of plain numbers or strings: "
+            "np.savez(path, x=features, y=targets), or np.save for features alone."
+        ) from None
