@@ -82,6 +82,8 @@ def _distinct(values: np.ndarray, name: str) -> tuple[list[Label], np.ndarray]:
         index[value] = by_spelling.setdefault(_spelling(label), len(labels))
         if index[value] == len(labels):
             labels.append(label)
+        elif label == _spelling(label):
+            labels[index[value]] = label
     return labels, np.fromiter(map(index.__getitem__, rows), np.intp, len(rows))
 
 

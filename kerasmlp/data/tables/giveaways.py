@@ -9,6 +9,7 @@ from kerasmlp.ground.schema import Column
 # With fewer rows, chance alone gives exact fits.
 MIN_ROWS = 50
 SAMPLE_ROWS = 2000
+SAMPLE_CELLS = 4_000_000
 MOST_COLUMNS = 3
 TOLERANCE = 1e-3
 
@@ -17,12 +18,12 @@ def find_giveaways(examples: Examples, columns: tuple[Column, ...], regression: 
     """Return a caveat for the score, or none. `examples` must hold no duplicates, which would pass for a mapping."""
     if len(examples) < MIN_ROWS:
         return ()
-    sample = examples.sample(SAMPLE_ROWS)
+    sample = examples.sample(min(SAMPLE_ROWS, SAMPLE_CELLS // len(columns)))
     features, targets = sample.read_features().astype(np.float64), sample.read_targets().astype(np.float64)
-    ordered = [index for index, column in enumerate(columns) if regression and column.kind != "category"]
-    found = [index for index, values in enumerate(features.T) if _maps_to(values, targets, index in ordered)]
+    ordered = np.array([regression and column.kind != "category" for column in columns])
+    found = [index for index, values in enumerate(features.T) if _maps_to(values, targets, ordered[index])]
     each = " each" * (len(found) > 1)
-    found = found or [ordered[index] for index in _linear_terms(features[:, ordered], targets)]
+    found = found or np.flatnonzero(ordered)[_linear_terms(features[:, ordered], targets)].tolist()
     # Where these are all the columns there are, the table is simply a formula to be learned.
     if not found or len(found) == len(columns):
         return ()
@@ -42,7 +43,7 @@ def _maps_to(values: np.ndarray, targets: np.ndarray, ordered: bool) -> bool:
     if steps[same].any() or not steps.any():
         return False
     if same.mean() < 0.8:
-        return ordered and np.count_nonzero(steps) >= MIN_ROWS / 2 and bool((steps >= 0).all() or (steps <= 0).all())
+        return ordered and bool(np.count_nonzero(steps) >= MIN_ROWS / 2 and (steps.min() >= 0 or steps.max() <= 0))
     # A rare class can have rare values to itself by chance.
     return bool(same.sum() - np.unique(targets[1:][same], return_counts=True)[1].max() >= 10)
 

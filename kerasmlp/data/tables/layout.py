@@ -36,14 +36,25 @@ class Row(NamedTuple):
 
 def split_lines(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
     """Yield the rows that are not blank, each with the number of its first line."""
-    reader = csv.reader(
-        map(str.strip, lines) if delimiter == " " else lines, delimiter=delimiter, skipinitialspace=True
-    )
-    line = 1
-    for cells in reader:
-        if any(map(str.strip, cells)):
-            yield Row(line, cells)
-        line = reader.line_num + 1
+    ended = False
+
+    def watched() -> Iterator[str]:
+        nonlocal ended
+        yield from map(str.strip, lines) if delimiter == " " else lines
+        ended = True
+
+    reader, line = csv.reader(watched(), delimiter=delimiter, skipinitialspace=True), 1
+    try:
+        for cells in reader:
+            # The csv module reads past the last line for a row only when a quote is still open.
+            if ended:
+                raise csv.Error
+            if any(map(str.strip, cells)):
+                yield Row(line, cells)
+            line = reader.line_num + 1
+    except csv.Error:
+        limit = csv.field_size_limit()
+        raise csv.Error(f"line {line}: a quote is not closed, or a cell has over {limit:,} characters.") from None
 
 
 def find_delimiter(lines: list[str], expected: Expected) -> tuple[str, list[Row], int]:
@@ -51,7 +62,7 @@ def find_delimiter(lines: list[str], expected: Expected) -> tuple[str, list[Row]
     scored = []
     for delimiter in DELIMITERS:
         rows: list[Row] = []
-        # A cell past the csv module's size limit ends the sample; reading the rows reports it.
+        # The sample may end inside a quote. A real fault is reported when the rows are read.
         with suppress(csv.Error):
             rows.extend(Row(line, [cell.strip() for cell in cells]) for line, cells in split_lines(lines, delimiter))
         widths = Counter(len(row.cells) for row in rows)
@@ -69,8 +80,7 @@ def find_top(rows: list[Row], width: int, expected: Expected, header: str) -> tu
     used = [column for column in range(1, width) if any(rows[index].cells[column] for index in whole)]
     full = [index for index in whole[:TITLE_ROWS] if all(rows[index].cells[column] for column in used)]
     named = [index for index in whole[:TITLE_ROWS] if expected.named_in(rows[index].cells)]
-    # A line that is nearly as wide as the table is no title, but a ragged row to report.
-    ragged = (index for index in range(whole[0]) if sum(map(bool, rows[index].cells)) > max(2, width / 2))
+    ragged = (index for index in range(whole[0]) if _is_ragged(rows[index].cells, width))
     if header == "no":
         return next(ragged, whole[0]), False
     if named and all(is_number(name) for name in expected.names):
@@ -82,6 +92,11 @@ def find_top(rows: list[Row], width: int, expected: Expected, header: str) -> tu
         if top in named or _is_header(rows[top].cells, below, expected.levels):
             return top, True
     return next(ragged, whole[0]), header == "yes"
+
+
+def _is_ragged(cells: list[str], width: int) -> bool:
+    """A line that starts with a number, or is nearly as wide as the table, is no title but a row to report."""
+    return is_number(cells[0]) or sum(map(bool, cells)) > max(2, width / 2)
 
 
 def _is_header(cells: list[str], below: list[list[str]], levels: frozenset[str]) -> bool:

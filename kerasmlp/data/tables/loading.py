@@ -131,7 +131,8 @@ def _read_features(
     table: Table, target: int | None, roles: dict[int, str], rows: np.ndarray
 ) -> tuple[list[Feature], dict[str, str]]:
     """Return the usable columns at `rows`, and why each of the others is left out."""
-    features, left_out, counter = [], {}, None
+    left_out: dict[str, str] = {}
+    features, counter = [], None
     for index, name in enumerate(table.names):
         role = roles.get(index, "")
         if index == target or role == "ignored":
@@ -179,11 +180,15 @@ def _describe_rows(table: Table, kept: int, classes: tuple[Label, ...]) -> list[
         lines.append(f"Lines skipped above the table: {table.skipped_lines}.")
     if kept < len(table):
         lines.append(f"Rows left out for having no target: {len(table) - kept:,}.")
-    keys = {label: fold(label).rstrip(".") for label in classes if isinstance(label, str) and len(label) > 1}
-    uses = Counter(keys.values())
-    if alike := [repr(label) for label, key in keys.items() if uses[key] > 1]:
+    if alike := _lookalikes(classes):
         lines.append(f"Separate classes that differ only in case or a full stop: {listing(alike)}.")
     return lines
+
+
+def _lookalikes(labels: tuple[Label, ...]) -> list[str]:
+    keys = {label: fold(label).rstrip(".") for label in labels if isinstance(label, str) and len(label) > 1}
+    uses = Counter(keys.values())
+    return [repr(label) for label, key in keys.items() if uses[key] > 1]
 
 
 def _describe_columns(features: list[Feature], left_out: dict[str, str]) -> list[str]:
@@ -197,6 +202,9 @@ def _describe_columns(features: list[Feature], left_out: dict[str, str]) -> list
         "Categories (levels)": names("category"),
         f"Cut to the {MAX_LEVELS} commonest levels": [
             f.column.name for f in features if len(f.column.levels) > MAX_LEVELS
+        ],
+        "Separate levels that differ only in case or a full stop": [
+            f"{f.column.name} ({listing(alike, 4)})" for f in features if (alike := _lookalikes(f.column.levels))
         ],
         "Missing values": [f"{f.column.name} ({missing:,})" for f in features if (missing := f.missing)],
     }

@@ -1,7 +1,6 @@
 """Numbers as people write them: either decimal mark, grouped thousands, currency signs and accountants' negatives."""
 
 import re
-import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -13,23 +12,24 @@ from kerasmlp.data.tables.table import NO_VALUE, Table, distinct, is_text, to_nu
 
 MARKS = {"point": ".", "comma": ","}
 PLAIN = r"[+-]?(?:[0-9]+(?:[{0}][0-9]*)?|[{0}][0-9]+)(?:[eE][+-]?[0-9]+)?"
-GROUPED = r"[+-]?[1-9][0-9]{{0,2}}(?:[{1} '’][0-9]{{2,3}})*[{1} '’][0-9]{{3}}(?:[{0}][0-9]*)?"
+GROUPED = r"[+-]?[1-9][0-9]{{0,2}}(?:[{1} '’][0-9]{{3}})+(?:[{0}][0-9]*)?"
+LAKHS = r"[+-]?[1-9][0-9]?(?:,[0-9][0-9])+,[0-9]{3}(?:\.[0-9]*)?"
 SPELLINGS = {
-    "point": re.compile(f"{PLAIN}|{GROUPED}".format(".", ",")),
+    "point": re.compile(f"{PLAIN}|{GROUPED}".format(".", ",") + f"|{LAKHS}"),
     "comma": re.compile(f"{PLAIN}|{GROUPED}".format(",", ".")),
 }
-# Under the decimal comma, this would be a number too.
-IP_ADDRESS = re.compile(r"[0-9]+(\.[0-9]+)*\.[0-9]{2}\.[0-9.]+")
+# Not NFKC, which would turn 10² into 102.
+TO_ASCII = str.maketrans("０１２３４５６７８９．，＋－−\xa0\u202f\u2009", "0123456789.,+--   ")
 SIGNS = re.compile(r" ?[$€£¥₹%] ?")
 NEGATIVE = re.compile(r"\((.+)\)|(.+)-")
 SAMPLE = 1000
 
 
 def parse_number(text: str, decimal: str) -> float | None:
-    text = SIGNS.sub("", unicodedata.normalize("NFKC", text).replace("−", "-"))
+    text = SIGNS.sub("", text.translate(TO_ASCII))
     if negative := NEGATIVE.fullmatch(text):
         text = "-" + (negative[1] or negative[2])
-    if not SPELLINGS[decimal].fullmatch(text) or IP_ADDRESS.fullmatch(text):
+    if not SPELLINGS[decimal].fullmatch(text):
         return float(text) if re.fullmatch(r"[+-]?inf(inity)?", text.lower()) else None
     return float(re.sub(f"[^0-9eE+{MARKS[decimal]}-]", "", text).replace(",", "."))
 

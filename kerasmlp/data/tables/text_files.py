@@ -29,8 +29,11 @@ def read_text(path: Path, reading: Reading, expected: Expected) -> Iterator[Tabl
     with _lines(path, reading.encoding) as lines:
         sample = list(islice(lines, SAMPLE_LINES))
     delimiter, rows, width = find_delimiter(sample, expected)
+    if len(rows) < 2:
+        # A fault at the very top leaves too few rows to go by; reading them again reports it.
+        list(islice(TextFile(path, reading.encoding, delimiter, width, 1).rows(), 2))
     if not rows:
-        raise UserError(f"{path} is empty, or starts with a cell of over {csv.field_size_limit():,} characters.")
+        raise UserError(f"{path} is empty.")
     top, has_header = find_top(rows, width, expected, reading.header)
     file = TextFile(path, reading.encoding, delimiter, width, rows[top].line)
     file.check(rows[top])
@@ -78,13 +81,11 @@ class TextFile:
                     yield columns
                     done += len(columns[0])
                 return
-        rows = (self.check(row) for row in islice(self._rows(), done, None))
+        rows = (self.check(row) for row in islice(self.rows(), done, None))
         while piece := list(islice(rows, max(1000, PIECE_CELLS // self.width))):
             yield [pa.array(cells, pa.large_string()) for cells in zip(*piece, strict=True)]
 
     def check(self, row: Row) -> list[str]:
-        if self._swallows_rows(row.cells[-1]):
-            raise UserError(f"{self.path}, line {row.line}: a quote is opened and not closed. Close or remove it.")
         if len(row.cells) != self.width:
             raise UserError(
                 f"{self.path}, line {row.line}: expected {self.width} cells like the other rows, but found "
@@ -93,24 +94,14 @@ class TextFile:
         return row.cells
 
     def locate(self, row: int) -> str:
-        return f"line {next(islice(self._rows(), row, None)).line}"
+        return f"line {next(islice(self.rows(), row, None)).line}"
 
-    def _swallows_rows(self, cell: str) -> bool:
-        """An unclosed quote in the last column leaves the row's width right, but takes in the rows below."""
-        lines = cell.splitlines()[1:] if "\n" in cell or "\r" in cell else []
-        return (
-            bool(lines) and self.width > 2 and lines[0].count(self.delimiter) == self.width - 1 and cell[-1] in "\r\n"
-        )
-
-    def _rows(self) -> Iterator[Row]:
-        row = Row(0, [])
+    def rows(self) -> Iterator[Row]:
         with _lines(self.path, self.encoding) as lines:
             try:
-                for row in split_lines(lines, self.delimiter):
-                    if row.line >= self.first_line:
-                        yield row
+                yield from (row for row in split_lines(lines, self.delimiter) if row.line >= self.first_line)
             except csv.Error as error:
-                raise UserError(f"{self.path}, after line {row.line}: {error}. Is a quote left open?") from None
+                raise UserError(f"{self.path}, {error}") from None
 
     def _arrow_pieces(self) -> Iterator[list[pa.Array]]:
         names = [unnamed(index) for index in range(self.width)]
@@ -122,7 +113,8 @@ class TextFile:
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
         ) as reader:
             for batch in reader:
-                if len(batch) and self._swallows_rows(batch.columns[-1][-1].as_py()):
+                # Arrow lets an unclosed quote in the last column take in all the rows below it.
+                if len(batch) and re.search("[\r\n]", batch.columns[-1][-1].as_py()):
                     raise pa.ArrowInvalid
                 if len(batch := _without_blank_rows(batch)):
                     yield batch.columns
