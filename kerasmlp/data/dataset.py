@@ -81,7 +81,10 @@ class Dataset:
     def fingerprint(self) -> str:
         """A short text that changes when any example, label or column name does."""
         names = repr((self.schema.classes, [(column.name, column.levels) for column in self.schema.columns]))
-        checksums = [zlib.crc32(names.encode()), *(part.checksum() for part in (self.train, self.validation, self.test))]
+        checksums = [
+            zlib.crc32(names.encode()),
+            *(part.checksum() for part in (self.train, self.validation, self.test)),
+        ]
         return "-".join(f"{checksum:08x}" for checksum in checksums)
 
 

@@ -7,6 +7,9 @@ from kerasmlp.ground.errors import UserError
 from kerasmlp.ground.settings import Settings, setting
 
 ACTIVATIONS = ("relu", "gelu", "silu", "tanh", "sigmoid", "elu", "selu", "leaky_relu", "softplus", "linear")
+TABLE_SETTINGS = ("target", "ignore", "categorical", "numeric", "encoding", "header", "decimal", "date_order")
+# Stands for --train_data or --test_data where Python passed the examples themselves.
+IN_MEMORY = "<in memory>"
 POSITIVE = (lambda value: value > 0, "above 0")
 NOT_NEGATIVE = (lambda value: value >= 0, "0 or more")
 FRACTION = (lambda value: 0 <= value < 1, "at least 0 and below 1")
@@ -66,14 +69,19 @@ class Config(Reading):
     optimizer: str | None = setting(None, str, "The optimizer.", choices=("adam", "sgd", "muon"))
     learning_rate: float | None = setting(None, float, "The peak learning rate.", valid=POSITIVE)
     schedule: str | None = setting(
-        None, str, "The learning rate's course; a decay to 0 follows a warm-up.", choices=("constant", "linear", "cosine")
+        None,
+        str,
+        "The learning rate's course; a decay to 0 follows a warm-up.",
+        choices=("constant", "linear", "cosine"),
     )
     weight_decay: float | None = setting(None, float, "Decoupled weight decay of the kernels.", valid=NOT_NEGATIVE)
     label_smoothing: float | None = setting(None, float, "Share of a label spread over all classes.", valid=FRACTION)
     averaging: float | None = setting(
         None, float, "Keep a moving average of the weights, over this share of the run's steps.", valid=FRACTION
     )
-    patience: int = setting(0, int, "Stop after this many epochs with no gain on validation rows.", valid=NOT_NEGATIVE)
+    patience: int | None = setting(
+        None, int, "Keep the best epoch, and stop after this many with no gain; 0 keeps the last.", valid=NOT_NEGATIVE
+    )
     warp: float = setting(0.0, float, "Strength of affine and elastic warps; 1 suits digits.", valid=NOT_NEGATIVE)
     input_noise: float = setting(0.0, float, "Standard deviation of noise on the scaled inputs.", valid=NOT_NEGATIVE)
     adversarial: float = setting(0.0, float, "Largest L2 norm of adversarial noise on them.", valid=NOT_NEGATIVE)
@@ -103,16 +111,28 @@ class Config(Reading):
         linear = self.model == "linear"
         no_layers = "has no effect on --model=linear, which has no hidden layers."
         strategy = self.distribution_strategy
+        own_data_only = [name for name in ("test_data", *TABLE_SETTINGS) if self.differs_from_default(name)]
         return [
+            (
+                not self.train_data and own_data_only,
+                f"--{''.join(own_data_only[:1])} has no effect without --train_data.",
+            ),
+            (not self.train_data and self.task == "regression", "--task=regression needs --train_data."),
             (linear and self.hidden, f"--hidden {no_layers}"),
             (linear and self.activation not in (None, "linear"), f"--activation {no_layers}"),
             (linear and self.dropout, f"--dropout {no_layers}"),
             (linear and self.optimizer == "muon", f"--optimizer=muon {no_layers}"),
             (not linear and self.hidden == (), "--hidden needs a width; --model=linear has no hidden layers."),
             (self.dataset and self.train_data, "Give --dataset or --train_data, not both."),
-            (self.data_dir and self.train_data, "--data_dir is for a tfds --dataset and has no effect on --train_data."),
+            (
+                self.data_dir and self.train_data,
+                "--data_dir is for a tfds --dataset and has no effect on --train_data.",
+            ),
             (self.test_data and self.test_split, "Give --test_data or --test_split, not both."),
-            (self.patience and not self.validation_split, "--patience needs validation rows: raise --validation_split."),
+            (
+                self.patience and not self.validation_split,
+                "--patience needs validation rows: raise --validation_split.",
+            ),
             (self.task == "regression" and self.label_smoothing, "--label_smoothing has no effect on regression."),
             (self.tpu and strategy not in ("auto", "tpu"), f"--tpu conflicts with --distribution_strategy={strategy}."),
             (strategy == "tpu" and not self.tpu, "--distribution_strategy=tpu needs --tpu (on a TPU VM, --tpu=local)."),

@@ -6,8 +6,8 @@ import io
 import math
 import numbers
 import os
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
 
 from kerasmlp.ground.errors import UserError, suggest
 
@@ -81,3 +81,15 @@ class Settings:
     @classmethod
     def specs(cls) -> dict[str, Spec]:
         return {field.name: field.metadata["spec"] for field in dataclasses.fields(cls)}
+
+    def differs_from_default(self, name: str) -> bool:
+        return bool(getattr(self, name) != getattr(type(self), name))
+
+    @classmethod
+    def from_names(cls, values: Mapping[str, Any]) -> Self:
+        """Build from keyword values, refusing an unknown name and taking None as "not given"."""
+        known = cls.specs()
+        for name in values:
+            if name not in known:
+                raise UserError(f"There is no setting {name!r}.{suggest(name, known)}")
+        return cls(**{name: value for name, value in values.items() if value is not None})

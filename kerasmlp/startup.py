@@ -1,0 +1,68 @@
+"""Starting TensorFlow quickly and quietly, in a process that the command line owns."""
+
+import gc
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+# TensorFlow and Keras import these wherever they are installed, for features that are not used here.
+UNUSED_MODULES = ("jax", "matplotlib", "pandas", "scipy", "sklearn", "torch", "IPython")
+# Information lines, and the complaint of a machine that has no NVIDIA driver or device at all.
+KNOWN_NOISE = re.compile(
+    rb"^(I\d{4} .*|.*before absl::InitializeLog.*"
+    rb"|.*failed call to cuInit: .*(UNKNOWN ERROR \(303\)|CUDA_ERROR_NO_DEVICE).*(\n=== Source Location.*(\n\S+:\d+)*\n)?)\n",
+    re.MULTILINE,
+)
+
+
+def start_tensorflow(bfloat16: bool = False) -> None:
+    if "tensorflow" in sys.modules:
+        return
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    xla_flags = ["--xla_cpu_prefer_vector_width=512"]
+    if bfloat16:
+        # oneDNN's bfloat16 products are faster than XLA's own, and its float32 ones are not.
+        xla_flags += ["--xla_cpu_use_onednn=true", "--xla_cpu_experimental_onednn_custom_call=true"]
+    os.environ["XLA_FLAGS"] = " ".join([*xla_flags, os.environ.get("XLA_FLAGS", "")])
+    # The import makes a million objects that live to the end; looking for garbage among them is wasted time.
+    gc.disable()
+    with _filtered_stderr(), _hidden(UNUSED_MODULES):
+        import keras  # noqa: F401
+        import tensorflow as tf
+
+        tf.config.list_physical_devices()
+    gc.freeze()
+    gc.enable()
+
+
+@contextmanager
+def _hidden(modules: tuple[str, ...]) -> Iterator[None]:
+    """Make importing `modules` fail inside the block, as if they were not installed."""
+    absent = [name for name in modules if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(absent))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        for name in absent:
+            del sys.modules[name]
+
+
+@contextmanager
+def _filtered_stderr() -> Iterator[None]:
+    """Hold back file descriptor 2, where C++ logs before any log level applies, then replay what is not noise."""
+    with tempfile.TemporaryFile() as held:
+        original = os.dup(2)
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        finally:
+            sys.stderr.flush()
+            os.dup2(original, 2)
+            os.close(original)
+            held.seek(0)
+            os.write(2, KNOWN_NOISE.sub(b"", held.read()))
