@@ -20,7 +20,7 @@ def frame():
 
 
 def load(source, test=None, labels=None, **settings):
-    return tables.load(source, test, Config(**{"target": "y"} | settings), labels)
+    return tables.load(source, test, Config(**{"train_data": "table", "target": "y"} | settings), labels)
 
 
 def kinds(data):

@@ -45,7 +45,11 @@ FORMS = {
 
 
 def load(source, **settings):
-    return tables.load(source, None, Config(**{"target": "-1", "test_split": 0, "validation_split": 0} | settings))
+    return tables.load(
+        source,
+        None,
+        Config(**{"train_data": "table", "target": "-1", "test_split": 0, "validation_split": 0} | settings),
+    )
 
 
 def predict(source, schema, **reading):
