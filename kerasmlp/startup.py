@@ -13,7 +13,8 @@ UNUSED_MODULES = ("jax", "matplotlib", "pandas", "scipy", "sklearn", "torch", "I
 # Information lines, and the complaint of a machine that has no NVIDIA driver or device at all.
 KNOWN_NOISE = re.compile(
     rb"^(I\d{4} .*|.*before absl::InitializeLog.*"
-    rb"|.*failed call to cuInit: .*(UNKNOWN ERROR \(303\)|CUDA_ERROR_NO_DEVICE).*(\n=== Source Location.*(\n\S+:\d+)*\n)?)\n",
+    rb"|.*failed call to cuInit: .*(UNKNOWN ERROR \(303\)|CUDA_ERROR_NO_DEVICE).*"
+    rb"(\n=== Source Location.*(\n\S+:\d+)*\n)?)\n",
     re.MULTILINE,
 )
 

@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import keras
 import numpy as np
 
 from kerasmlp.data import sources
 from kerasmlp.data.dataset import Dataset, Examples
-from kerasmlp.engine.encoders import network_of
 from kerasmlp.engine.inference import Forward
+from kerasmlp.engine.model_file import load_model
 from kerasmlp.ground.config import Reading
 from kerasmlp.ground.errors import UserError
 from kerasmlp.ground.options import PredictOptions, ScoringOptions
@@ -35,11 +34,7 @@ class Run:
         self.metrics = self.folder.read_metrics()
         self.schema = self.folder.read_schema()
         self.classes = np.array(self.schema.classes)
-        try:
-            self.model = keras.models.load_model(self.folder.model_file.absolute())
-        except ValueError as error:
-            raise UserError(f"{self.folder.model_file} is missing or damaged.") from error
-        self.network = network_of(self.model)
+        self.model, self.network = load_model(self.folder.model_file)
         self.forward = Forward(self.network, "uint8" if self.schema.source == "pictures" else "float32")
 
     def __repr__(self) -> str:

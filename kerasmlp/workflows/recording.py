@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kerasmlp.engine import checkpoints
-from kerasmlp.engine.encoders import with_raw_input
+from kerasmlp.engine.model_file import save_model
 from kerasmlp.engine.networks import dense_stack
 from kerasmlp.engine.summaries import Summaries
 from kerasmlp.engine.trainer import Trainer
@@ -47,8 +47,7 @@ class Recorder:
         held_out = {
             name: (trainer.forward(rows.chunks()), rows.read_targets()) for name, rows in splits.items() if rows
         }
-        with files.atomic(self.folder.model_file) as draft:
-            with_raw_input(trainer.network, schema).save(draft)
+        save_model(trainer.network, schema, self.folder.model_file)
         layers = dense_stack(trainer.network)
         metrics = {
             "task": schema.task,

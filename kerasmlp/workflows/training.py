@@ -111,9 +111,8 @@ def _announce(run: Plan, cluster: Cluster, progress: Progress) -> None:
     if schema.task == "binary":
         task += f", {schema.classes[1]!r} against {schema.classes[0]!r}"
     widths = "-".join(map(str, [run.layers[0].inputs, *(layer.units for layer in run.layers)]))
-    note(
-        f"Task: {task}. Rows: {len(dataset.train):,} train, {len(dataset.validation):,} validation, {len(dataset.test):,} test."
-    )
+    rows = f"{len(dataset.train):,} train, {len(dataset.validation):,} validation, {len(dataset.test):,} test"
+    note(f"Task: {task}. Rows: {rows}.")
     note(f"Model: {run.config.model} {widths}, {count_parameters(run.layers):,} parameters. Strategy: {cluster}.")
     if progress.epochs:
         note(f"Resuming after epoch {progress.epochs}.")
