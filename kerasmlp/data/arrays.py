@@ -22,8 +22,6 @@ LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
 def load(train: Source, test: Source | None, config: Config) -> Dataset:
-    if config.picture_size:
-        raise UserError("--picture_size has no effect on arrays, which keep their shape. Leave it out.")
     name = "the arrays"
     if isinstance(train, str | os.PathLike):
         name = os.fspath(train)

@@ -59,7 +59,8 @@ def _for_model(files: list[Path], schema: Schema) -> Iterator[Inputs]:
     shape, form = schema.input_shape, schema.strokes
     if schema.source != "pictures" or len(shape) < 2 or shape[2:] not in ((), (1,), (3,)):
         raise UserError("This model was not trained on grey or RGB pictures. Give input like its training data.")
-    redrawn, blank = [], []
+    redrawn: list[Path] = []
+    blank: list[Path] = []
 
     def read(file: Path) -> np.ndarray:
         if form is None:
@@ -108,7 +109,7 @@ def _labelled_files(folder: Path) -> tuple[list[Path], np.ndarray]:
 def _find(folder: Path) -> list[Path]:
     """List the pictures under a folder. Links to folders are followed, except those that lead back up."""
     files: list[Path] = []
-    strays = []
+    strays: list[Path] = []
     walked = {}
     for parent, folders, names in os.walk(folder, onerror=_refuse_folder, followlinks=True):
         here = Path(parent)

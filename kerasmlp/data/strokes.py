@@ -3,6 +3,8 @@
 `ink` is a picture on a scale where the ground is 0 and a full stroke is 1. A `mask` is true on the strokes.
 """
 
+from typing import Literal
+
 import numpy as np
 from PIL import Image, ImageFilter
 
@@ -51,7 +53,7 @@ def _is_placed(ink: np.ndarray, form: Strokes) -> bool:
     if not mask.any() or np.mean(np.abs(ink) < 0.1) < 0.5:
         return False
     off_centre = np.abs(_centre(ink * (ink > 0.1)) / ink.shape - 0.5).max()
-    return bool(off_centre < 0.06 and 0.75 < _extent(mask) / form.extent < 1.15)
+    return bool(off_centre < 0.06 and 0.7 <= _extent(mask) / form.extent < 1.15)
 
 
 def normalise(picture: Image.Image, form: Strokes, shape: tuple[int, ...]) -> np.ndarray | None:
@@ -59,33 +61,43 @@ def normalise(picture: Image.Image, form: Strokes, shape: tuple[int, ...]) -> np
     side = int(np.clip(max(picture.size), LEAST_WORKING_SIDE, WORKING_SIDE))
     size = np.maximum(1, np.array(picture.size) * side // max(picture.size))
     grey = picture.convert("L").resize(tuple(size), Image.Resampling.BICUBIC).filter(ImageFilter.GaussianBlur(0.7))
-    darkness = _darkness(_with_dark_ink(grey))
-    # The darkest few pixels may be a speck or noise, so take the level of a short run of stroke.
-    full = np.quantile(darkness, max(0.5, 1 - side / 4 / darkness.size))
-    if full < FAINTEST_INK:
+    levels = _with_dark_ink(grey)
+    mask = _find_strokes(levels, "edge")
+    if mask is not None and _extent(mask) > 0.85 * side:
+        # In so tight a crop, what is dark along an edge is a stroke and not the table.
+        mask = _find_strokes(levels, "maximum")
+    if mask is None:
         return None
-    mask = _with_thickness(_crop(_without_specks(darkness > 0.45 * full)), form.thickness / form.extent)
-    levels = form.ground + _place(mask, form.extent, shape) * (form.ink - form.ground)
-    return pixels.fit(Image.fromarray(np.rint(levels).astype(np.uint8)), shape)
+    ink = _place(_with_thickness(_crop(mask), form.thickness / form.extent), form.extent, shape)
+    return pixels.fit(Image.fromarray(np.rint(form.ground + ink * (form.ink - form.ground)).astype(np.uint8)), shape)
 
 
 def _with_dark_ink(grey: Image.Image) -> np.ndarray:
-    """Strokes are what stands far out from the local median, so the skew of the differences gives their sign."""
+    """Strokes are narrow, unlike shadows, and stand far out from the local median, unlike the gaps between them."""
     small = np.pad(np.asarray(grey.resize((24, 24), Image.Resampling.BOX)), 10, mode="symmetric")
     medians = np.median(np.lib.stride_tricks.sliding_window_view(small, (21, 21)), axis=(2, 3))
     levels = np.asarray(grey)
-    differences = levels - np.asarray(Image.fromarray(medians.astype(np.float32)).resize(grey.size))
-    return levels if (differences * differences * differences).sum() < 0 else 255 - levels
+    below = np.asarray(Image.fromarray(medians.astype(np.float32)).resize(grey.size)) - levels
+    dark = np.clip(below, 0, _paper(levels, "edge") - levels)
+    light = np.clip(-below, 0, _paper(~levels, "edge") - ~levels)
+    return levels if (dark * dark * dark).sum() >= (light * light * light).sum() else ~levels
 
 
-def _darkness(levels: np.ndarray) -> np.ndarray:
-    """How much darker each pixel is than its paper. Closing erases strokes, and keeps anything as wide as a shadow."""
+def _find_strokes(levels: np.ndarray, beyond: Literal["edge", "maximum"]) -> np.ndarray | None:
+    paper = _paper(levels, beyond)
+    darkness = (paper - levels) / np.maximum(paper, np.float32(32))
+    # The darkest few pixels may be a speck or noise, so take the level of a short run of stroke.
+    grain, full = np.quantile(darkness, [0.3, 1 - 0.25 / min(levels.shape)])
+    return _without_specks(darkness > grain + 0.45 * (full - grain)) if full - grain > FAINTEST_INK else None
+
+
+def _paper(levels: np.ndarray, beyond: Literal["edge", "maximum"]) -> np.ndarray:
+    """Erase dark strokes by a morphological closing, which keeps anything as wide as a shadow."""
     reach = max(levels.shape) // 6
-    paper = np.pad(levels, 2 * reach, mode="edge")
+    paper = np.pad(levels, 2 * reach, mode=beyond)
     for extreme in (np.maximum, np.maximum, np.minimum, np.minimum):
         paper = _slide(extreme, paper, 2 * reach + 1).T
-    darkness = (paper - levels) / np.maximum(paper, np.float32(32))
-    return darkness - np.quantile(darkness, 0.3)
+    return paper
 
 
 def _slide(extreme: np.ufunc, values: np.ndarray, window: int) -> np.ndarray:
