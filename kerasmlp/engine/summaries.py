@@ -1,47 +1,139 @@
-"""TensorBoard's event files, with each epoch once however often the run was resumed."""
+"""TensorBoard's event files, with each epoch once however often the run was resumed.
 
-from collections.abc import Mapping
+Events are built as protos and written as plain records, which takes a fraction of the time of `tf.summary`'s ops.
+"""
+
+import dataclasses
+import io
+import re
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import tensorflow as tf
+from PIL import Image
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.hparams.summary_v2 import hparams_pb
+from tensorboard.util.tensor_util import make_tensor_proto
 
 from kerasmlp.ground import files
+from kerasmlp.ground.config import Config
+from kerasmlp.ground.errors import RunError
+from kerasmlp.ground.run_folder import CIRCUMSTANCES
+from kerasmlp.ground.settings import as_text
+
+BUCKETS = 30
+# Ends the names of files that describe the finished model, not an epoch.
+FINAL = "final"
 
 
-class Summaries:
-    """Writers for `train/` and `validation/` that go on from the end of epoch `resumed_at`."""
+class EventFile:
+    """A new event file in `folder`. What is written is in the file at once, so a checkpoint never gets ahead of it."""
 
-    def __init__(self, run: Path, resumed_at: int) -> None:
-        self.run = run
-        self.train, self.validation = (_reopen(run / name, resumed_at) for name in ("train", "validation"))
+    def __init__(self, folder: Path, suffix: str = "epochs") -> None:
+        self.folder = folder
+        folder.mkdir(exist_ok=True)
+        # TensorBoard reads a folder's files in the order of their names.
+        path = folder.absolute() / f"events.out.tfevents.{time.time():.6f}.{suffix}"
+        with explaining_failed_writes(folder):
+            self.records = tf.io.TFRecordWriter(str(path))
+        self.write_event(file_version="brain.Event:2")
 
-    def write_epoch(self, row: Mapping[str, float]) -> None:
-        """Write a row of the history under the tags that Keras uses."""
-        for name, value in row.items():
-            if name != "epoch":
-                with (self.validation if name.startswith("val_") else self.train).as_default(int(row["epoch"])):
-                    tf.summary.scalar(f"epoch_{name.removeprefix('val_')}", value)
+    def write(self, step: int, values: Iterable[Summary.Value]) -> None:
+        self.write_event(step=step, summary=Summary(value=values))
 
-    def flush(self) -> None:
-        self.train.flush()
-        self.validation.flush()
+    def write_event(self, **fields: Any) -> None:
+        with explaining_failed_writes(self.folder):
+            self.records.write(Event(wall_time=time.time(), **fields).SerializeToString())
+            self.records.flush()
 
     def close(self) -> None:
-        self.train.close()
-        self.validation.close()
+        with explaining_failed_writes(self.folder):
+            self.records.close()
 
 
-def _reopen(folder: Path, resumed_at: int) -> tf.summary.SummaryWriter:
-    for path in folder.iterdir() if folder.is_dir() else []:
-        if "tfevents" in path.name:
-            _drop_events_after(path, resumed_at)
-    return tf.summary.create_file_writer(str(folder.absolute()), max_queue=1000, flush_millis=2000)
+@contextmanager
+def explaining_failed_writes(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except tf.errors.OpError as error:
+        raise RunError(f"Could not write TensorBoard's files in {folder}: {error.message}") from error
 
 
-def _drop_events_after(path: Path, epoch: int) -> None:
-    # A killed run may leave half a record at the end.
-    records = tf.data.TFRecordDataset([str(path)]).ignore_errors().as_numpy_iterator()
-    with files.atomic(path) as draft, tf.io.TFRecordWriter(str(draft)) as writer:
-        for record in records:
-            if tf.compat.v1.Event.FromString(record).step <= epoch:
-                writer.write(record)
+def reopen(folder: Path, resumed_at: int) -> EventFile:
+    """Go on from the end of epoch `resumed_at`, dropping whatever a stopped run wrote after it."""
+    for path in list(folder.glob("events.out.tfevents.*")):
+        if not resumed_at or path.name.endswith(FINAL):
+            path.unlink()
+            continue
+        # A killed run may leave half a record at the end.
+        records = tf.data.TFRecordDataset([str(path.absolute())]).ignore_errors().as_numpy_iterator()
+        with explaining_failed_writes(folder), files.atomic(path) as draft, tf.io.TFRecordWriter(str(draft)) as writer:
+            for record in records:
+                if Event.FromString(record).step <= resumed_at:
+                    writer.write(record)
+    return EventFile(folder)
+
+
+def write_final(folder: Path, step: int, values: Iterable[Summary.Value]) -> None:
+    """Describe the finished model, in place of any earlier description in `folder`."""
+    for path in list(folder.glob(f"events.out.tfevents.*.{FINAL}")):
+        path.unlink()
+    with closing(EventFile(folder, FINAL)) as events:
+        events.write(step, values)
+
+
+def write_hparams(run: Path, config: Config, metrics: Mapping[str, Any]) -> None:
+    """Give the run its row in HParams: the same keys and types in every run, and the scores that it has so far."""
+    hparams = {}
+    for name, spec in Config.specs().items():
+        if name not in CIRCUMSTANCES or name == "train_data":
+            value = getattr(config, name)
+            is_number = spec.kind in (int, float) and not spec.many
+            hparams[name] = (value or 0) if is_number else as_text("" if value is None else value)
+    scores = [
+        scalar(f"{split}_{name}", value)
+        for split in ("validation", "test")
+        for name, value in (metrics.get(split) or {}).items()
+        if name in ("loss", "accuracy", "rmse")
+    ]
+    # With an empty id, the row is named after the run's folder, wherever that is moved.
+    write_final(run / "hparams", 0, [*hparams_pb(hparams, trial_id="").value, *scores])
+
+
+def scalar(tag: str, value: float) -> Summary.Value:
+    return _value(tag, "scalars", np.float32(min(value, np.finfo(np.float32).max.item())))
+
+
+def histogram(tag: str, values: np.ndarray) -> Summary.Value:
+    edges = np.linspace(float(values.min()), float(values.max()), BUCKETS + 1)
+    return _value(tag, "histograms", np.column_stack([edges[:-1], edges[1:], np.histogram(values, edges)[0]]))
+
+
+def image(tag: str, picture: Image.Image) -> Summary.Value:
+    png = io.BytesIO()
+    picture.save(png, "png", compress_level=1)
+    return _value(tag, "images", [b"%d" % picture.width, b"%d" % picture.height, png.getvalue()])
+
+
+def table(tag: str, header: Sequence[object], rows: Iterable[Sequence[object]]) -> Summary.Value:
+    """A table in the Text tab. Cells show as typed: whatever Markdown or HTML could act on becomes an entity."""
+
+    def line(cells: Sequence[object]) -> str:
+        escaped = (re.sub(r"[^\w .,%-]|_", lambda mark: f"&#{ord(mark[0])};", str(cell)) for cell in cells)
+        return f"| {' | '.join(escaped)} |"
+
+    return _value(tag, "text", "\n".join(map(line, [header, ["---"] * len(header), *rows])))
+
+
+def settings_table(config: Config) -> Summary.Value:
+    settings = (dataclasses.asdict(config) | {"model_dir": None}).items()
+    return table("settings", ["flag", "value"], [(f"--{k}", as_text(v)) for k, v in settings if v not in (None, ())])
+
+
+def _value(tag: str, plugin: str, content: Any) -> Summary.Value:
+    return Summary.Value(tag=tag, tensor=make_tensor_proto(content), metadata={"plugin_data": {"plugin_name": plugin}})

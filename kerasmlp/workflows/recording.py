@@ -5,11 +5,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from kerasmlp.engine import checkpoints
+from kerasmlp.engine.inspection import Inspector
 from kerasmlp.engine.model_file import save_model
 from kerasmlp.engine.networks import dense_stack
-from kerasmlp.engine.summaries import Summaries
+from kerasmlp.engine.summaries import explaining_failed_writes, write_hparams
 from kerasmlp.engine.trainer import Trainer
 from kerasmlp.ground import files
 from kerasmlp.ground.console import note
@@ -25,14 +27,17 @@ HeldOut = dict[str, tuple[np.ndarray, np.ndarray]]
 class Recorder:
     def __init__(self, folder: RunFolder, trainer: Trainer) -> None:
         self.folder, self.trainer = folder, trainer
-        self.summaries = Summaries(folder.path, trainer.progress.epochs)
+        self.inspector = Inspector(folder.path, trainer)
+        write_hparams(folder.path, trainer.config, {})
         self.last_checkpoint = time.monotonic()
+        self.is_tracing = trainer.config.profile and trainer.progress.epochs < trainer.epochs
+        if self.is_tracing:
+            tf.profiler.experimental.start(str(folder.path.absolute() / "profile"))
 
     def after_epoch(self, row: Mapping[str, float], must_checkpoint: bool) -> None:
-        self.summaries.write_epoch(row)
+        self._stop_tracing()
+        self.inspector.after_epoch(row)
         if must_checkpoint or time.monotonic() - self.last_checkpoint >= self.trainer.config.checkpoint_secs:
-            # A checkpoint promises that the events up to its epoch are on disk.
-            self.summaries.flush()
             checkpoints.save(self.folder.checkpoints, self.trainer.snapshot())
             self.last_checkpoint = time.monotonic()
 
@@ -64,11 +69,20 @@ class Recorder:
             "history": progress.history,
         }
         metrics = with_scores(metrics, held_out, schema)
-        self.summaries.flush()
+        self.inspector.finish(held_out["validation"][0] if dataset.validation else None)
+        write_hparams(self.folder.path, trainer.config, metrics)
         write_results(self.folder, metrics, held_out)
 
     def close(self) -> None:
-        self.summaries.close()
+        self._stop_tracing()
+        self.inspector.close()
+
+    def _stop_tracing(self) -> None:
+        if self.is_tracing:
+            self.is_tracing = False
+            with explaining_failed_writes(self.folder.path):
+                tf.profiler.experimental.stop()
+            note("Traced one epoch. TensorBoard's Profile tab shows it after: pip install '.[profile]'")
 
     def _calibrate(self) -> float:
         """Give the network its best weights, with the temperature folded into the output layer."""
