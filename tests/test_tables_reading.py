@@ -2,6 +2,7 @@
 
 import gzip
 import re
+import tempfile
 from datetime import date
 
 import numpy as np
@@ -39,6 +40,9 @@ FORMS = {
     "trailing delimiters": CLEAN.replace("\n", ",\n"),
     "no header and trailing delimiters": "".join(LINES[1:]).replace("\n", ",\n"),
     "old line ends": CLEAN.replace("\n", "\r"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 9),
+    "padded quotes": CLEAN.replace('"Big, shady"', '  "Big, shady" '),
+    "partly quoted cells": CLEAN.replace("garden", '"gar"den').replace("Small", '"Sm"all'),
     "decomposed accents": CLEAN.replace("é", "e\u0301", 3),
     "currency": FRAME.assign(price=[f"${price}" for price in PRICES]).to_csv(index=False),
 }
@@ -88,6 +92,31 @@ def test_other_containers_are_the_same_table(save):
     assert_is_the_table(FRAME.astype({"garden": "category", "area": "Float64", "rooms": object}))
 
 
+@pytest.mark.parametrize("name", ["t?.x", "t*.x", "t[1].x", "column0=7/area=7/t.x"])
+@pytest.mark.parametrize("write", ["to_csv", "to_parquet"])
+def test_a_path_means_nothing_but_one_file(tmp_path, name, write):
+    (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+    getattr(FRAME[:9], write)(tmp_path / "t1.x", index=False)
+    getattr(FRAME, write)(tmp_path / name, index=False)
+    assert_is_the_table(tmp_path / name)
+
+
+def test_a_tidied_copy_is_not_left_behind(save, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    assert_is_the_table(save(FORMS["title and empty rows"]))
+    with pytest.raises(UserError, match="line 42"):
+        load(save(CLEAN + "Exported 40 rows\n"))
+    assert [path.name for path in tmp_path.iterdir()] == ["table.csv"]
+
+
+def test_parquet_keeps_names_and_the_unit_of_durations(save):
+    frame = pd.DataFrame({"t": pd.to_timedelta([90, 30, 45], unit="s"), "T": [5, 1, 9], "y": [0, 1, 0]})
+    data = load(save(frame.to_parquet(), "table.parquet"))
+    assert data.schema.file_columns == ("t", "T", "y")
+    assert data.train.features.tolist() == [[90, 5], [30, 1], [45, 9]]
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -100,6 +129,8 @@ def test_other_containers_are_the_same_table(save):
         (CLEAN.replace("30.5", "inf", 1), "line 2.*infinite"),
         (CLEAN.replace("100.25", '"100.25', 1).replace('"Big, shady"', "Big"), "line 2: a quote is not closed"),
         (CLEAN.replace("113.25", '"113.25', 1).replace('"Big, shady"', "Big"), "line 3: a quote is not closed"),
+        (CLEAN.replace("113.25", '"113.25', 1), "line 3: a quote is not closed"),
+        (CLEAN + '1,1,01067,"two\nlines",9\n1,1,01067,Small,9,\n', "line 44: expected 5 cells"),
         (CLEAN.replace("rooms", "area"), "duplicate column names"),
         (CLEAN.encode("cp1252"), "--encoding"),
         ("".join(["50,2\n", *LINES[1:]]), "line 1: expected 5 cells"),

@@ -1,6 +1,7 @@
 """Finding a text table's delimiter, its first row, and whether that row holds column names."""
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -34,21 +35,25 @@ class Row(NamedTuple):
     cells: list[str]
 
 
+def tidy_lines(lines: Iterable[str], delimiter: str) -> Iterator[str]:
+    """Empty the blank rows, and mend what strict CSV forbids: padding, and a cell such as `"Big" flat`."""
+    mark = re.escape(delimiter)
+    padding = re.compile(r'("[^"]*")| +(?= )' if delimiter == " " else rf'(?<![^{mark}]) *("(?:[^"]|"")*+"?) *')
+    quoted_start = re.compile(rf'(?<![^{mark}]) *"([^"{mark}]+)"(?= *[^"{mark}\s])')
+    for line in lines:
+        if delimiter == " ":
+            line = padding.sub(r"\1", line.strip()) + "\n"
+        elif '"' in line:
+            line = quoted_start.sub(r"\1", line)
+            line = padding.sub(r"\1", line) if ' "' in line or '" ' in line else line
+        yield line if line.replace('""', "").strip(delimiter + " \t\xa0\n") else "\n"
+
+
 def split_lines(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
     """Yield the rows that are not blank, each with the number of its first line."""
-    ended = False
-
-    def watched() -> Iterator[str]:
-        nonlocal ended
-        yield from map(str.strip, lines) if delimiter == " " else lines
-        ended = True
-
-    reader, line = csv.reader(watched(), delimiter=delimiter, skipinitialspace=True), 1
+    reader, line = csv.reader(tidy_lines(lines, delimiter), delimiter=delimiter, strict=True), 1
     try:
         for cells in reader:
-            # The csv module reads past the last line for a row only when a quote is still open.
-            if ended:
-                raise csv.Error
             if any(map(str.strip, cells)):
                 yield Row(line, cells)
             line = reader.line_num + 1
@@ -70,7 +75,7 @@ def find_delimiter(lines: list[str], expected: Expected) -> tuple[str, list[Row]
         named = any(len(row.cells) == width and expected.named_in(row.cells) for row in rows[:TITLE_ROWS])
         share = widths[width] / max(1, len(rows))
         splits = width > 1 and (delimiter != " " or (share > 0.9 and (named or width > 2)))
-        scored.append(((named, splits and delimiter != " ", splits, share), (delimiter, rows, width)))
+        scored.append(((named, splits and delimiter != " ", splits, len(rows) > 1, share), (delimiter, rows, width)))
     return max(scored, key=lambda pair: pair[0])[1]
 
 

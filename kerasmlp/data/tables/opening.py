@@ -9,17 +9,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from kerasmlp.data.tables.database import READ_ERRORS, read_batches
 from kerasmlp.data.tables.layout import Expected
-from kerasmlp.data.tables.table import Table, unnamed
+from kerasmlp.data.tables.table import Table, piece_rows, unnamed
 from kerasmlp.data.tables.text_files import read_text
 from kerasmlp.ground.config import Reading
 from kerasmlp.ground.errors import UserError
 
-MAX_COLUMNS = 20_000
 # These bound a table that is held whole; prediction streams any number of rows.
 MAX_ROWS = 50_000_000
 MAX_CELLS = 500_000_000
-PIECE_CELLS = 4_000_000
 WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
@@ -27,8 +26,6 @@ def read_pieces(source: Any, reading: Reading, expected: Expected) -> Iterator[T
     is_path = isinstance(source, str | os.PathLike)
     start = 0
     for piece in _read_file(Path(source), reading, expected) if is_path else _read_memory(source, reading):
-        if len(piece.names) > MAX_COLUMNS:
-            raise UserError(f"{piece.title} has {len(piece.names):,} columns; the limit is {MAX_COLUMNS:,}.")
         yield replace(piece, start=start)
         start += len(piece)
     if not start:
@@ -43,7 +40,8 @@ def read_whole(source: Any, reading: Reading, expected: Expected) -> Table:
             raise UserError(
                 f"{piece.title} is over the limit of {MAX_ROWS:,} rows or {MAX_CELLS:,} cells. Take a sample."
             )
-        chunks.append(list(piece.columns))
+        # DuckDB frees a piece only as a whole, so each column gets a copy of its own.
+        chunks.append([pa.concat_arrays([cells]) for cells in piece.columns])
     table = replace(piece, start=0, columns=())
     # Popping frees each column's pieces as soon as they are joined.
     columns = [pa.concat_arrays([chunk.pop() for chunk in chunks]) for _ in table.names]
@@ -60,20 +58,22 @@ def _read_file(path: Path, reading: Reading, expected: Expected) -> Iterator[Tab
             raise UserError(f"{path} is a spreadsheet workbook or a zip archive. Save the table as CSV (UTF-8).")
         is_parquet = start == b"PAR1" or (start and path.suffix.lower() == ".parquet")
         yield from _read_parquet(path, reading) if is_parquet else read_text(path, reading, expected)
-    except (OSError, pa.ArrowException) as error:
-        raise UserError(f"Cannot read {path}: {error}") from None
+    except READ_ERRORS as error:
+        raise UserError(f"Cannot read {path}: {str(error).splitlines()[0]}") from None
 
 
 def _read_parquet(path: Path, reading: Reading) -> Iterator[Table]:
     import pyarrow.parquet  # Slow to import, and most tables are text.
 
-    with path.open("rb") as handle, pyarrow.parquet.ParquetFile(handle, pre_buffer=False) as file:
-        # pandas stores a DataFrame's index as a last column, where it would take the place of --target=-1.
-        stored = file.schema_arrow.names
-        kept = [index for index, name in enumerate(stored) if not name.startswith("__index_level_")]
-        names = tuple(stored[index].strip() or unnamed(index) for index in kept)
-        for batch in file.iter_batches(PIECE_CELLS // max(20, len(stored))) if kept else ():
-            yield Table(str(path), names, reading, [_simplify(batch.column(index)) for index in kept])
+    # DuckDB renames columns whose names are alike, and drops the unit of a duration; the file's schema has both.
+    with path.open("rb") as file:
+        fields = pyarrow.parquet.read_schema(file)
+    # pandas stores a DataFrame's index as a last column, where it would take the place of --target=-1.
+    kept = {index: field for index, field in enumerate(fields) if not field.name.startswith("__index_level_")}
+    names = tuple(field.name.strip() or unnamed(index) for index, field in kept.items())
+    for batch in read_batches(path) if kept else ():
+        columns = [batch[i].cast(f.type) if pa.types.is_duration(f.type) else batch[i] for i, f in kept.items()]
+        yield Table(str(path), names, reading, list(map(_simplify, columns)))
 
 
 def _read_memory(source: Any, reading: Reading) -> Iterator[Table]:
@@ -89,7 +89,7 @@ def _read_memory(source: Any, reading: Reading) -> Iterator[Table]:
     names = tuple((has_header and str(source.columns[i]).strip()) or unnamed(i) for i in range(len(series)))
     columns = [_simplify(_to_arrow(values)) for values in series]
     table = Table("The DataFrame" if is_frame else "The array", names, reading, has_header=has_header)
-    size = PIECE_CELLS // max(20, len(columns))
+    size = piece_rows(len(columns) or 1)
     for start in range(0, len(source) if columns else 0, size):
         yield replace(table, columns=[cells[start : start + size] for cells in columns])
 

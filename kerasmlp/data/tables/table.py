@@ -10,6 +10,7 @@ import pyarrow as pa
 from kerasmlp.ground.config import Reading
 from kerasmlp.ground.errors import UserError
 
+MAX_COLUMNS = 20_000
 MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n"})
 # These are levels of a category, but mean "missing" among numbers or dates.
 NO_VALUE = MISSING | {"none", "nil", "nat", "n.a.", "unknown", "missing", "-", "--", "–", "—", ".", ".."}
@@ -31,6 +32,10 @@ class Table:
     skipped_lines: int = 0
     locate: Callable[[int], str] = lambda row: f"row {row + 1}"
 
+    def __post_init__(self) -> None:
+        if len(self.names) > MAX_COLUMNS:
+            raise UserError(f"{self.title} has {len(self.names):,} columns; the limit is {MAX_COLUMNS:,}.")
+
     def __len__(self) -> int:
         return len(self.columns[0])
 
@@ -48,6 +53,11 @@ class Table:
         value = str(self.columns[index][int(row)].as_py()).strip()
         place = self.locate(self.start + int(row))
         return UserError(f"{self.title}, {place}: column {self.names[index]!r} holds {value[:60]!r}, {problem}")
+
+
+def piece_rows(width: int) -> int:
+    """Return how many rows to read at a time: enough that the work on each column outweighs its overhead."""
+    return min(20_000, 4_000_000 // width)
 
 
 def fold(name: str) -> str:

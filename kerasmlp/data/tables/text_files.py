@@ -3,26 +3,29 @@
 import codecs
 import csv
 import io
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 
-from kerasmlp.data.tables.layout import Expected, Row, find_delimiter, find_top, split_lines
+from kerasmlp.data.tables.database import READ_ERRORS, read_batches
+from kerasmlp.data.tables.layout import Expected, Row, find_delimiter, find_top, split_lines, tidy_lines
 from kerasmlp.data.tables.numbers import shown_decimal
 from kerasmlp.data.tables.table import Table, to_numpy, unnamed
 from kerasmlp.ground.config import Reading
 from kerasmlp.ground.errors import UserError
 
 SAMPLE_LINES = 200
-PIECE_CELLS = 500_000
+COMPRESSED = (".gz", ".bz2", ".zst", ".lz4")
+# Left to find the dialect, DuckDB takes a ragged file for one column.
+STRICT_CSV = {"auto_detect": False, "strict_mode": True, "quotechar": '"', "escapechar": '"'}
+# No unquoted cell is a line break, so no cell is null; DuckDB would let nulls past the end of a row go unreported.
+NO_NULLS = {"na_values": "\n", "allow_quoted_nulls": False}
 
 
 def read_text(path: Path, reading: Reading, expected: Expected) -> Iterator[Table]:
@@ -45,16 +48,17 @@ def read_text(path: Path, reading: Reading, expected: Expected) -> Iterator[Tabl
     decimal = shown_decimal(list({cell: 0 for row in data for cell in row.cells})[:5000])
     decimal = decimal if reading.decimal == "auto" else reading.decimal
     table = Table(str(path), names, reading, (), 0, has_header, delimiter, decimal, top, file.locate)
-    # Arrow knows neither runs of spaces nor a quote that follows a space.
-    plain = delimiter != " " and not re.search(f'[{delimiter}] +"', "".join(sample))
-    for columns in file.pieces(plain and codecs.lookup(reading.encoding).name in ("utf-8", "utf-8-sig")):
-        yield replace(table, columns=columns)
+    # DuckDB would take padding for text, and can skip rows along with a title or an untidy header.
+    is_tidy = delimiter != " " and file.first_line == 1 + has_header and list(tidy_lines(sample, delimiter)) == sample
+    is_utf8 = codecs.lookup(reading.encoding).name in ("utf-8", "utf-8-sig") and path.suffix not in COMPRESSED
+    for batch in file.batches(in_place=is_utf8 and is_tidy):
+        yield replace(table, columns=batch.columns)
 
 
 @contextmanager
 def _lines(path: Path, encoding: str) -> Iterator[Iterator[str]]:
     try:
-        with io.TextIOWrapper(pa.input_stream(path), encoding, newline="") as text:
+        with io.TextIOWrapper(pa.input_stream(path), encoding) as text:
             yield chain([text.readline().removeprefix("\ufeff")], text)
     except UnicodeError:
         raise UserError(
@@ -72,26 +76,37 @@ class TextFile:
     width: int
     first_line: int
 
-    def pieces(self, fast: bool) -> Iterator[list[pa.Array]]:
-        """Arrow is ten times as fast, but only the csv module knows line numbers, so it goes on where Arrow stops."""
+    def batches(self, in_place: bool) -> Iterator[pa.RecordBatch]:
+        """DuckDB reads the file itself as far as it is strict CSV in UTF-8, and the rest from a tidied copy."""
         done = 0
-        if fast:
-            with suppress(pa.ArrowInvalid):
-                for columns in self._arrow_pieces():
-                    yield columns
-                    done += len(columns[0])
+        if in_place:
+            with suppress(*READ_ERRORS):
+                for batch in self._read(self.path, header=self.first_line > 1):
+                    yield batch
+                    done += len(batch)
                 return
-        rows = (self.check(row) for row in islice(self.rows(), done, None))
-        while piece := list(islice(rows, max(1000, PIECE_CELLS // self.width))):
-            yield [pa.array(cells, pa.large_string()) for cells in zip(*piece, strict=True)]
+        with TemporaryDirectory(prefix="kerasmlp-") as folder:
+            copy = Path(folder, "rows.csv")
+            with _lines(self.path, self.encoding) as lines, copy.open("w", encoding="utf-8") as out:
+                out.write("\n" * (self.first_line - 1))
+                out.writelines(tidy_lines(islice(lines, self.first_line - 1, None), self.delimiter))
+            try:
+                for batch in self._read(copy, header=False):
+                    if done < len(batch):
+                        yield batch[done:]
+                    done = max(0, done - len(batch))
+            except READ_ERRORS:
+                # DuckDB's line numbers leave out the line breaks within cells.
+                for row in self.rows():
+                    self.check(row)
+                raise
 
-    def check(self, row: Row) -> list[str]:
+    def check(self, row: Row) -> None:
         if len(row.cells) != self.width:
             raise UserError(
                 f"{self.path}, line {row.line}: expected {self.width} cells like the other rows, but found "
                 f"{len(row.cells)} in {self.delimiter.join(row.cells)[:60]!r}. Correct or remove that line."
             )
-        return row.cells
 
     def locate(self, row: int) -> str:
         return f"line {next(islice(self.rows(), row, None)).line}"
@@ -103,21 +118,10 @@ class TextFile:
             except csv.Error as error:
                 raise UserError(f"{self.path}, {error}") from None
 
-    def _arrow_pieces(self) -> Iterator[list[pa.Array]]:
-        names = [unnamed(index) for index in range(self.width)]
-        block_size = int(np.clip(self.width * 2**14, 2**21, 2**23))
-        with pyarrow.csv.open_csv(
-            self.path,
-            pyarrow.csv.ReadOptions(column_names=names, skip_rows=self.first_line - 1, block_size=block_size),
-            pyarrow.csv.ParseOptions(delimiter=self.delimiter, newlines_in_values=True),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
-        ) as reader:
-            for batch in reader:
-                # Arrow lets an unclosed quote in the last column take in all the rows below it.
-                if len(batch) and re.search("[\r\n]", batch.columns[-1][-1].as_py()):
-                    raise pa.ArrowInvalid
-                if len(batch := _without_blank_rows(batch)):
-                    yield batch.columns
+    def _read(self, path: Path, header: bool) -> Iterator[pa.RecordBatch]:
+        columns = {unnamed(index): "VARCHAR" for index in range(self.width)}
+        options = STRICT_CSV | NO_NULLS | {"sep": self.delimiter, "columns": columns, "header": header}
+        return filter(len, map(_without_blank_rows, read_batches(path, options)))
 
 
 def _without_blank_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
