@@ -1,0 +1,121 @@
+"""Convert, load the result, compare it with the Keras model, and only then move it into place."""
+
+import importlib
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from pathlib import Path
+
+import tensorflow as tf
+
+from kerasmlp.data.dataset import Examples
+from kerasmlp.ground.console import note
+from kerasmlp.ground.errors import UserError, require_extra
+from kerasmlp.ground.options import ExportOptions
+from kerasmlp.workflows.export import checking, destination, interface
+from kerasmlp.workflows.prediction import Run
+
+TITLES = {"saved_model": "SavedModel", "litert": "LiteRT", "onnx": "ONNX"}
+NEEDS = {"saved_model": (), "litert": ("ai_edge_litert",), "onnx": ("onnx", "onnxruntime", "tf2onnx")}
+# The largest difference that rounding explains in any row, and that int8 weights explain in the average row.
+TOLERANCE = 1e-3
+INT8_TOLERANCE = 0.05
+MOST_CHECKED_ROWS = 10_000
+
+
+def export(options: ExportOptions) -> str:
+    require_extra(options.format, *NEEDS[options.format])
+    path = destination.choose(Path(options.output).expanduser(), options.format)
+    # A GPU multiplies with fewer digits, which would fail the comparison.
+    with tf.device("CPU"), destination.drafted(path) as draft:
+        run = Run(options.model_dir)
+        examples = _test_rows(run, options)
+        with _noise_held_back():
+            remarks, runtime = _convert(run, options, draft)
+            checks = _check(run, options, runtime, examples)
+        size = sum(file.stat().st_size for file in (draft, *draft.rglob("*")) if file.is_file())
+    schema = run.schema
+    inputs = f"{len(schema.columns):,} columns by name, each of shape (rows, 1)"
+    if not schema.columns:
+        inputs = f"'inputs', float32 of shape (rows, {', '.join(map(str, schema.input_shape))})"
+    output = f"{interface.output_name(schema)!r}, of shape (rows, {len(schema.classes) or 1})"
+    return "\n".join(
+        [f"Input: {inputs}", f"Output: {output}", *remarks, *checks]
+        + [f"{TITLES[options.format]} export: {path} ({size / 1000:,.0f} kB)"]
+    )
+
+
+def _test_rows(run: Run, options: ExportOptions) -> Examples | None:
+    if options.test_data or options.data_dir:
+        return run.read_examples(options.test_data, options, options.data_dir)
+    # Opening any other tfds set may download it, which only a request for its score justifies.
+    if not (run.config.train_data or run.config.dataset in (None, "mnist") or options.int8):
+        return None
+    try:
+        return run.read_examples(None, options)
+    except UserError as error:
+        note(f"Checking on generated rows alone. {error}")
+        return None
+
+
+def _convert(run: Run, options: ExportOptions, draft: Path) -> tuple[list[str], interface.Runtime]:
+    # Imported only now, since each format has its own optional and slow imports.
+    module = importlib.import_module(f"kerasmlp.workflows.export.{options.format}")
+    try:
+        remarks = module.write(run, draft, int8=True) if options.int8 else module.write(run, draft)
+        return remarks, module.load(draft, run.schema)
+    except (OSError, tf.errors.ResourceExhaustedError):
+        raise
+    except Exception as error:  # The converters and runtimes have no one type for what they cannot express.
+        raise _refusal(run, options, str(error).strip().partition("\n")[0][:300]) from error
+
+
+def _check(run: Run, options: ExportOptions, runtime: interface.Runtime, examples: Examples | None) -> list[str]:
+    """Refuse an export that answers unlike the Keras model, and say what was compared."""
+    trials = {"generated": [checking.made_rows(run.schema)]}
+    if examples:
+        trials["test"] = (examples if options.int8 else examples.sample(MOST_CHECKED_ROWS)).chunks()
+    lines = []
+    for kind, chunks in trials.items():
+        expected, exported = checking.answers(run, runtime, chunks)
+        gaps = checking.differences(expected, exported, run.schema)
+        if not (gaps.mean() <= INT8_TOLERANCE if options.int8 else gaps.max() <= TOLERANCE):
+            raise _refusal(run, options, f"its answers differ from Keras's by up to {gaps.max():.2g} on {kind} rows")
+        lines.append(f"Checked against Keras on {len(gaps):,} {kind} rows: largest difference {gaps.max():.2g}")
+    if options.int8:
+        unscored = "The change in score is unknown without labelled rows; give --test_data to measure it."
+        lines.append(checking.score_change(expected, exported, examples, run.schema) if examples else unscored)
+    return lines
+
+
+def _refusal(run: Run, options: ExportOptions, reason: str) -> UserError:
+    model = f"{run.config.activation} MLP" if run.config.hidden else "linear model"
+    advice = "Leave out --int8" if options.int8 else "Try another --format"
+    return UserError(
+        f"{TITLES[options.format]}{' with int8' * options.int8} cannot express this {run.schema.task} {model} "
+        f"({reason}). {advice}; nothing was written."
+    )
+
+
+@contextmanager
+def _noise_held_back() -> Iterator[None]:
+    """Converters write to both streams, from Python and from C++. Show that only if the block fails."""
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
+        originals = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
+        try:
+            try:
+                for descriptor in originals:
+                    os.dup2(log.fileno(), descriptor)
+                with redirect_stdout(log), redirect_stderr(log):
+                    yield
+            finally:
+                sys.stderr.flush()
+                for descriptor, original in originals.items():
+                    os.dup2(original, descriptor)
+                    os.close(original)
+        except Exception:
+            log.seek(0)
+            sys.stderr.write(log.read())
+            raise
