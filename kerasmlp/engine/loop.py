@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -27,7 +28,7 @@ class Loop:
         self.slab_steps = steps if resident else max(1, slab_bytes // (batch_size * train.row_bytes))
         self.replica_rows = math.ceil(batch_size / cluster.replicas)
         self.resident = self._to_device(train) if resident else None
-        self.run_steps = tf.function(self._run_steps, jit_compile=cluster.is_one_device, autograph=False)
+        self.run_steps: Any = None
 
     def compile(self) -> None:
         """Take one step and undo it, so that no epoch's time includes compilation."""
@@ -47,8 +48,11 @@ class Loop:
         spare = self.replica_rows * self.cluster.replicas - self.batch_size
         batches = np.pad(batches.reshape(-1, self.batch_size), [(0, 0), (0, spare)], constant_values=PADDING)
         with tf.device(self.cluster.device):
-            sums = self.run_steps(features, targets, tf.constant(batches, tf.int32), tf.constant(steps))
-        return sums.numpy().astype(np.float64)
+            arguments = (features, targets, tf.constant(batches, tf.int32), tf.constant(steps))
+            if self.run_steps is None:
+                function = tf.function(self._run_steps, jit_compile=self.cluster.is_one_device, autograph=False)
+                self.run_steps = function.get_concrete_function(*arguments)
+            return self.run_steps(*arguments).numpy().astype(np.float64)
 
     def _slabs(self, order: np.ndarray) -> Iterator[tuple[tf.Tensor, tf.Tensor, np.ndarray]]:
         """Yield features, targets, and the order in which to take their rows."""

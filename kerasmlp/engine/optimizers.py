@@ -5,6 +5,7 @@ import math
 import keras
 import tensorflow as tf
 
+from kerasmlp.engine.weights import product
 from kerasmlp.ground.config import Config
 
 WARM_UP = 0.05
@@ -33,24 +34,26 @@ class Schedule(keras.optimizers.schedules.LearningRateSchedule):
 class Muon(keras.optimizers.Muon):
     """Keras's Muon, with a cheaper route to the same orthogonalised update."""
 
-    product_dtype = "float32"
+    precision = "float32"
 
     def zeropower_via_newtonschulz5(self, x: tf.Tensor, steps: int) -> tf.Tensor:
         # Each iteration multiplies x by a polynomial in its Gram matrix. Iterating on that small square matrix
         # leaves two products with x itself, however many iterations there are.
         tall = x.shape[0] > x.shape[1]
-        x = tf.cast(x, self.product_dtype)
-        gram = tf.cast(tf.matmul(x, x, transpose_a=tall, transpose_b=not tall), tf.float32)
-        norm = tf.sqrt(tf.linalg.trace(gram)) + 1e-7
+        gram = self._product(x, x, transpose_a=tall, transpose_b=not tall)
+        norm = tf.sqrt(tf.reduce_sum(tf.square(x))) + 1e-7
         gram = gram / norm**2
         factor = None
         for step in range(steps):
-            polynomial = self.muon_a * tf.eye(gram.shape[0]) + self.muon_b * gram + self.muon_c * (gram @ gram)
-            factor = polynomial / norm if factor is None else factor @ polynomial
+            square = self._product(gram, gram)
+            polynomial = self.muon_a * tf.eye(gram.shape[0]) + self.muon_b * gram + self.muon_c * square
+            factor = polynomial / norm if factor is None else self._product(factor, polynomial)
             if step < steps - 1:
-                gram = polynomial @ gram @ polynomial
-        factor = tf.cast(factor, self.product_dtype)
-        return tf.cast(x @ factor if tall else factor @ x, tf.float32)
+                gram = self._product(self._product(polynomial, gram), polynomial)
+        return self._product(x, factor) if tall else self._product(factor, x)
+
+    def _product(self, left: tf.Tensor, right: tf.Tensor, **transposes: bool) -> tf.Tensor:
+        return product(left, right, self.precision, **transposes)
 
 
 def build_optimizer(config: Config, schedule: Schedule, pictures: bool) -> keras.Optimizer:
@@ -73,6 +76,6 @@ def build_optimizer(config: Config, schedule: Schedule, pictures: bool) -> keras
             adam_weight_decay=decay and decay * ADAM_SHARE,
             exclude_layers=["output", *(["hidden_1_"] if first_too else [])],
         )
-        optimizer.product_dtype = config.precision
+        optimizer.precision = config.precision
     optimizer.exclude_from_weight_decay(var_names=["bias"])
     return optimizer

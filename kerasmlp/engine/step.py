@@ -60,8 +60,8 @@ class Step:
 
     def gradients(self, batch: Batch, step: tf.Tensor) -> tuple[list[tf.Tensor], tf.Tensor]:
         """Forward and backward: the part that XLA can compile under any strategy."""
-        noise = Noise.for_step(self.config.seed, step, batch.first_row, batch.shares.shape[0])
-        inputs = self._perturbed_inputs(batch, noise)
+        noise = self.noise(batch, step)
+        inputs = self.perturbed_inputs(batch, noise)
         with tf.GradientTape() as tape:
             outputs = self.weights.forward(inputs, noise)
             losses = self.head.loss(outputs, batch.targets)
@@ -70,7 +70,10 @@ class Step:
         figures = tf.stack([losses, self.head.hits(outputs, batch.targets)])
         return gradients, tf.reduce_sum(figures * tf.sign(batch.shares), axis=1)
 
-    def _perturbed_inputs(self, batch: Batch, noise: Noise) -> tf.Tensor:
+    def noise(self, batch: Batch, step: tf.Tensor) -> Noise:
+        return Noise.for_step(self.config.seed, step, batch.first_row, batch.shares.shape[0])
+
+    def perturbed_inputs(self, batch: Batch, noise: Noise) -> tf.Tensor:
         config = self.config
         inputs = encode(self.network, warp(batch.features, config.warp, noise) if config.warp else batch.features)
         if config.input_noise:

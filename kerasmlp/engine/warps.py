@@ -13,7 +13,7 @@ RIPPLE_WAVES = 4
 def warp(pictures: tf.Tensor, strength: float, noise: Noise) -> tf.Tensor:
     """Resample uint8 pictures along a random mixture of smooth displacement fields."""
     rows, height, width = pictures.shape[:3]
-    down, across = strength * _displacement_fields(height, width)
+    down, across = strength * displacement_fields(height, width)
     mixture = noise.normal(len(down))
     y, x = np.indices((height, width), np.float32).reshape(2, -1)
     y = tf.clip_by_value(y + mixture @ down, 0, height - 1)
@@ -45,7 +45,7 @@ def _pack_neighbours(pixels: tf.Tensor, width: int) -> tf.Tensor:
     )
 
 
-def _displacement_fields(height: int, width: int) -> np.ndarray:
+def displacement_fields(height: int, width: int) -> np.ndarray:
     """Each field's vertical and horizontal displacement of each pixel, shaped (2, fields, pixels)."""
     y, x = np.indices((height, width)).reshape(2, -1) - np.array([[height - 1], [width - 1]]) / 2
     still = np.zeros_like(x)

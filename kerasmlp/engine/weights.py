@@ -12,6 +12,11 @@ from kerasmlp.engine.noise import Noise
 MOST_WHITENED_INPUTS = 2048
 
 
+def product(left: tf.Tensor, right: tf.Tensor, precision: str, **transposes: bool) -> tf.Tensor:
+    """A matrix product in `precision`. Everything around it stays in float32."""
+    return tf.cast(tf.matmul(tf.cast(left, precision), tf.cast(right, precision), **transposes), tf.float32)
+
+
 class Weights:
     """A kernel and a bias for each Dense layer of `network`. Build it in the strategy's scope.
 
@@ -38,16 +43,12 @@ class Weights:
         """The Dense stack on encoded inputs, with dropout if there is a source of `noise`."""
         *hidden, kernel, bias = (tf.convert_to_tensor(variable.value) for variable in self.variables)
         for layer, hidden_kernel, hidden_bias in zip(self.layers, hidden[::2], hidden[1::2], strict=False):
-            inputs = layer.activation(self._product(inputs, hidden_kernel) + hidden_bias)
+            inputs = layer.activation(product(inputs, hidden_kernel, self.precision) + hidden_bias)
             if noise and self.dropout:
                 inputs *= tf.where(noise.uniform(layer.units) < self.dropout, 0.0, 1 / (1 - self.dropout))
         if self.whitening is not None:
             inputs, kernel = inputs - self.whitening[0], kernel @ self.whitening[1:]
-        return self._product(inputs, kernel, transpose_b=True) + bias
-
-    def _product(self, inputs: tf.Tensor, kernel: tf.Tensor, transpose_b: bool = False) -> tf.Tensor:
-        product = tf.matmul(tf.cast(inputs, self.precision), tf.cast(kernel, self.precision), transpose_b=transpose_b)
-        return tf.cast(product, tf.float32)
+        return product(inputs, kernel, self.precision, transpose_b=True) + bias
 
     def for_network(self, values: list[np.ndarray], head: Head) -> list[np.ndarray]:
         """Turn values of these variables into the Keras model's weights, which give the target's own units."""

@@ -82,7 +82,7 @@ def _linear_on_table(config: Config, rows: int) -> dict[str, Any]:
     return {
         "optimizer": "adam",
         "learning_rate": 0.3,
-        "schedule": "linear",
+        "schedule": "cosine",
         "batch_size": batch_size,
         "epochs": _epochs_for(1500, rows, batch_size, 10, 300),
     }
