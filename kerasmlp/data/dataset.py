@@ -62,9 +62,9 @@ class Examples:
             yield self[start : start + size].read_features()
 
     def checksum(self) -> int:
-        checksum = zlib.crc32(self.read_targets())
+        checksum = zlib.crc32(self.read_targets().data)
         for chunk in self.chunks():
-            checksum = zlib.crc32(np.ascontiguousarray(chunk), checksum)
+            checksum = zlib.crc32(np.ascontiguousarray(chunk).data, checksum)
         return checksum
 
 

@@ -12,6 +12,7 @@ SAMPLE_VALUES = 4_000_000
 MOST_BINS_A_COLUMN = 48
 MOST_BINS = 768
 ROWS_A_BIN = 32
+CYCLE_DAYS = (1.0, 7.0, 365.25)
 
 
 @dataclass(frozen=True)
@@ -41,13 +42,17 @@ class TableEncoding:
     bin_low: np.ndarray
     bin_high: np.ndarray
     bin_mean: np.ndarray
+    # A date's place in the day, week or year: a position among the numbers, and the cycle's length in days.
+    cycle_numbers: np.ndarray
+    cycle_days: np.ndarray
     # One-hot categories: the column and the level's code.
     level_columns: np.ndarray
     level_codes: np.ndarray
 
     @property
     def width(self) -> int:
-        return len(self.number_columns) + len(self.flagged) + len(self.bin_numbers) + len(self.level_columns)
+        groups = (self.number_columns, self.flagged, self.bin_numbers, self.level_columns)
+        return sum(map(len, groups)) + 2 * len(self.cycle_numbers)
 
 
 Encoding = PixelEncoding | TableEncoding
@@ -59,22 +64,29 @@ def fit_encoding(train: Examples, schema: Schema, linear: bool) -> Encoding:
     if schema.source == "pictures":
         scale = 1 / max(1, int(sample.max()))
         return PixelEncoding(width, scale, -float(sample.mean()) * scale)
-    return _fit_table(sample, schema, linear)
+    return _fit_table(train, sample, schema, linear)
 
 
-def _fit_table(sample: np.ndarray, schema: Schema, linear: bool) -> TableEncoding:
+def _fit_table(train: Examples, sample: np.ndarray, schema: Schema, linear: bool) -> TableEncoding:
     categories = {index: column for index, column in enumerate(schema.columns) if column.kind == "category"}
     levels = [(index, code + 1) for index, column in categories.items() for code in range(len(column.levels))]
     number_columns = np.setdiff1d(np.arange(sample.shape[1]), list(categories))
+    low, high, missing = (figures[number_columns] for figures in _extremes(train))
     numbers = sample[:, number_columns].astype(np.float64)
-    missing = np.isnan(numbers)
-    numbers[:, missing.all(axis=0)] = 0
+    numbers = np.where(np.isnan(numbers).all(axis=0), np.nan_to_num(low), numbers)
     fill = np.nanmedian(numbers, axis=0)
-    numbers = np.where(missing, fill, numbers)
-    centre, spread = (numbers.mean(axis=0), numbers.std(axis=0)) if linear else (fill, _robust_spread(numbers))
+    numbers = np.where(np.isnan(numbers), fill, numbers)
+    if linear:
+        centre, spread = numbers.mean(axis=0), numbers.std(axis=0)
+    else:
+        centre, spread = fill, np.subtract(*np.quantile(numbers, [0.75, 0.25], axis=0))
+    # As in RealMLP, a column that is mostly one value is scaled by its range.
+    spread = np.where(spread > 1e-9 * (high - low), spread, (high - low) / 2)
     # A column that was constant teaches nothing, so its values must not reach untrained weights later.
-    spread = np.where(np.ptp(numbers, axis=0) > 0, spread, np.inf)
+    spread = np.where(high > low, spread, np.inf)
     bins = np.zeros((0, 4)) if linear else _quantile_bins((numbers - centre) / spread)
+    dates = [index for index, column in enumerate(schema.columns) if column.kind == "date" and not linear]
+    cycles = _cycles(numbers, np.searchsorted(number_columns, dates))
     level_columns, level_codes = np.array(levels, np.int32).reshape(-1, 2).T
     return TableEncoding(
         number_columns=number_columns,
@@ -82,20 +94,35 @@ def _fit_table(sample: np.ndarray, schema: Schema, linear: bool) -> TableEncodin
         centre=centre,
         spread=spread,
         squash=not linear,
-        flagged=np.flatnonzero(missing.any(axis=0)),
+        flagged=np.flatnonzero(missing),
         bin_numbers=bins[:, 0].astype(np.int32),
         bin_low=bins[:, 1],
         bin_high=bins[:, 2],
         bin_mean=bins[:, 3],
+        cycle_numbers=cycles[:, 0].astype(np.int32),
+        cycle_days=cycles[:, 1],
         level_columns=level_columns,
         level_codes=level_codes,
     )
 
 
-def _robust_spread(numbers: np.ndarray) -> np.ndarray:
-    """The interquartile range, or half the whole range where that is zero, as in RealMLP."""
-    least, lower, upper, most = np.quantile(numbers, [0, 0.25, 0.75, 1], axis=0)
-    return np.where(upper > lower, upper - lower, (most - least) / 2)
+def _extremes(train: Examples) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each column's least and greatest value and whether any is missing, over all rows: a sample misses rare ones."""
+    chunks = (chunk.reshape(len(chunk), -1) for chunk in train.chunks())
+    figures = [(np.fmin.reduce(chunk), np.fmax.reduce(chunk), np.isnan(chunk).any(axis=0)) for chunk in chunks]
+    lows, highs, missing = np.array(figures, np.float64).swapaxes(0, 1)
+    return np.fmin.reduce(lows), np.fmax.reduce(highs), missing.any(axis=0)
+
+
+def _cycles(numbers: np.ndarray, dates: np.ndarray) -> np.ndarray:
+    """A row for each cycle that a date column spans and moves within: its position, and the cycle's length."""
+    cycles = [
+        (position, days)
+        for position in dates
+        for days in CYCLE_DAYS
+        if np.ptp(numbers[:, position]) > 1.5 * days and np.ptp(numbers[:, position] % days) > days / 20
+    ]
+    return np.array(cycles).reshape(-1, 2)
 
 
 def _quantile_bins(scaled: np.ndarray) -> np.ndarray:

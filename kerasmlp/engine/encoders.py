@@ -28,8 +28,8 @@ def _encode_numbers(codes: keras.KerasTensor, encoding: TableEncoding) -> list[k
     numbers = _take(codes, encoding.number_columns)
     # Only NaN differs from itself. Every export format can say this, while some lack an "is NaN".
     missing = ops.not_equal(numbers, numbers)
-    numbers = ops.where(missing, _floats(encoding.fill), numbers)
-    scaled = ops.clip((numbers - _floats(encoding.centre)) * _floats(1 / encoding.spread), -FARTHEST, FARTHEST)
+    numbers = ops.where(missing, _floats(encoding.fill), numbers) - _floats(encoding.centre)
+    scaled = ops.clip(numbers * _floats(1 / encoding.spread), -FARTHEST, FARTHEST)
     parts = [scaled * ops.rsqrt(ops.square(scaled / SQUASH_LIMIT) + 1.0) if encoding.squash else scaled]
     if len(encoding.flagged):
         parts.append(_take(ops.cast(missing, "float32"), encoding.flagged))
@@ -37,6 +37,10 @@ def _encode_numbers(codes: keras.KerasTensor, encoding: TableEncoding) -> list[k
         slope = BIN_SCALE / (encoding.bin_high - encoding.bin_low)
         ramps = (_take(scaled, encoding.bin_numbers) - _floats(encoding.bin_low)) * _floats(slope)
         parts.append(ops.clip(ramps, 0.0, BIN_SCALE) - _floats(BIN_SCALE * encoding.bin_mean))
+    if len(encoding.cycle_numbers):
+        turns = _take(numbers, encoding.cycle_numbers) * _floats(1 / encoding.cycle_days)
+        angles = (turns - ops.floor(turns)) * (2 * np.pi)
+        parts += [ops.sin(angles), ops.cos(angles)]
     return parts
 
 

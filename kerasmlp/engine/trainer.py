@@ -70,7 +70,7 @@ class Trainer:
         loss, hits = np.sum([worker_sums for worker_sums, _ in reports], axis=0) / rows
         row = {"epoch": epoch, "seconds": seconds, **self.head.mean_scores(float(loss), float(hits)), **reports[0][1]}
         row["learning_rate"] = float(self.schedule(epoch * self.steps_an_epoch - 1))
-        if not all(np.isfinite(values).all() for values in [list(row.values()), *weights]):
+        if not all(np.isfinite(values).all() for values in [np.array(list(row.values())), *weights]):
             raise Diverged(
                 f"Training diverged in epoch {epoch}: the loss or the weights became NaN or infinite. Start a new run "
                 f"with a --learning_rate well below {self.config.learning_rate:g}."

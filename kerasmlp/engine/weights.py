@@ -10,6 +10,7 @@ from kerasmlp.engine.networks import dense_stack, encode
 from kerasmlp.engine.noise import Noise
 
 MOST_WHITENED_INPUTS = 2048
+WHITENING_PRODUCTS = 2 * 10**11
 
 
 def product(left: tf.Tensor, right: tf.Tensor, precision: str, **transposes: bool) -> tf.Tensor:
@@ -68,8 +69,14 @@ def fit_whitening(network: keras.Sequential, train: Examples) -> np.ndarray | No
     width = dense_stack(network)[0].kernel.shape[0]
     if width > MOST_WHITENED_INPUTS:
         return None
-    inputs = encode(network, train.sample(2**23 // width).read_features()).numpy().astype(np.float64)
-    variances, directions = np.linalg.eigh(np.cov(inputs, rowvar=False, bias=True).reshape(width, width))
+    sample = train.sample(WHITENING_PRODUCTS // width**2)
+    sums, products = np.zeros(width), np.zeros((width, width))
+    for start in range(0, len(sample), 4096):
+        inputs = encode(network, sample[start : start + 4096].read_features()).numpy().astype(np.float64)
+        sums += inputs.sum(axis=0)
+        products += inputs.T @ inputs
+    mean = sums / len(sample)
+    variances, directions = np.linalg.eigh(products / len(sample) - np.outer(mean, mean))
     # Directions with no variance, such as the sum of a category's levels, get no weight at all.
     scales = np.where(variances > 1e-9, np.maximum(variances, 1e-9) ** -0.5, 0)
-    return np.vstack([inputs.mean(axis=0), (directions * scales).T]).astype(np.float32)
+    return np.vstack([mean, (directions * scales).T]).astype(np.float32)

@@ -26,7 +26,7 @@ def resolve(config: Config, schema: Schema, train_rows: int, validation_rows: in
         recipe["label_smoothing"] = 0
     if not validation_rows:
         recipe["patience"] = 0
-    filled = {name: value for name, value in recipe.items() if getattr(config, name) is None}
+    filled: dict[str, Any] = {name: value for name, value in recipe.items() if getattr(config, name) is None}
     return dataclasses.replace(config, task=schema.task, **filled)
 
 

@@ -71,7 +71,7 @@ class Schema:
         """Invert `dataclasses.asdict` after a trip through JSON."""
         columns = tuple(Column(**_with_tuples(column)) for column in stored["columns"])
         strokes = Strokes(**stored["strokes"]) if stored["strokes"] else None
-        return cls(**_with_tuples(stored) | {"columns": columns, "strokes": strokes})
+        return cls(**_with_tuples(stored | {"columns": columns, "strokes": strokes}))
 
 
 def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:

@@ -99,6 +99,8 @@ def format_score(name: str, value: float | None) -> str:
         return "-"
     if name in SHARES:
         return f"{value:.2%}"
+    if name in ("r2", "roc_auc"):
+        return f"{value:z.4f}"
     return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
 
 

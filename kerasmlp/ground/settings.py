@@ -44,7 +44,7 @@ class Spec:
             raise UserError(f"--{name} takes {expected[self.kind]}, not {text!r}.") from None
         if self.choices and value not in self.choices:
             raise UserError(
-                f"--{name} must be one of {', '.join(self.choices)}, not {value!r}.{suggest(value, self.choices)}"
+                f"--{name} must be one of {', '.join(self.choices)}, not {value!r}.{suggest(text, self.choices)}"
             )
         if self.valid and not self.valid[0](value):
             raise UserError(f"--{name} must be {self.valid[1]}, not {text}.")
