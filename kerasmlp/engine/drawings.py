@@ -7,9 +7,9 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 # In pixels.
-TILE, GAP, LINE, CELL, NAME_WIDTH = 56, 4, 13, 34, 90
+TILE, GAP, LINE, CELL, NAME_WIDTH = 56, 4, 14, 32, 70
 RED, BLUE = np.array([178, 24, 43]), np.array([33, 102, 172])
-FONT = ImageFont.load_default(11)
+FONT = ImageFont.load_default(12)
 
 
 def contact_sheet(pictures: np.ndarray, captions: Sequence[Sequence[str]]) -> Image.Image:
@@ -55,7 +55,7 @@ def heat_map(counts: np.ndarray, names: Sequence[str]) -> Image.Image:
     picture.paste(margin, (0, 0))
     picture.paste(margin.rotate(90, expand=True), (NAME_WIDTH, side))
     pen = ImageDraw.Draw(picture)
-    pen.text((GAP, side + NAME_WIDTH / 2), "rows: true\ncolumns:\npredicted", "grey", FONT)
+    pen.text((GAP, side + LINE), "rows: true\ncolumns:\npredicted", "grey", FONT)
     for row, column in np.argwhere(counts):
         position = (NAME_WIDTH + (column + 0.5) * CELL, (row + 0.5) * CELL)
         pen.text(position, str(counts[row, column]), "white" if shares[row, column] > 0.6 else "black", FONT, "mm")

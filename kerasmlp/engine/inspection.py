@@ -149,7 +149,7 @@ def _mistakes(examples: Examples, outputs: np.ndarray, schema: Schema) -> Iterat
     yield table("confident_mistakes", ["example", "true", "predicted", "probability"], rows)
     if _has_pictures(schema) and len(worst):
         names = _drawable_names(schema)
-        captions = [[f"is {names[targets[index]]}", f"not {names[predicted[index]]}"] for index in worst]
+        captions = [[f"true {names[targets[index]]}", f"said {names[predicted[index]]}"] for index in worst]
         pictures = drawings.pixels_in_colour(examples[worst].read_features())
         yield image("confident_mistakes_pictured", drawings.contact_sheet(pictures, captions))
 

@@ -22,6 +22,7 @@ from tensorboard.util.tensor_util import make_tensor_proto
 
 from kerasmlp.ground import files
 from kerasmlp.ground.config import Config
+from kerasmlp.ground.console import note
 from kerasmlp.ground.errors import RunError
 from kerasmlp.ground.run_folder import CIRCUMSTANCES
 from kerasmlp.ground.settings import as_text
@@ -39,7 +40,7 @@ class EventFile:
         folder.mkdir(exist_ok=True)
         # TensorBoard reads a folder's files in the order of their names.
         path = folder.absolute() / f"events.out.tfevents.{time.time():.6f}.{suffix}"
-        with explaining_failed_writes(folder):
+        with _explaining_failed_writes(folder):
             self.records = tf.io.TFRecordWriter(str(path))
         self.write_event(file_version="brain.Event:2")
 
@@ -47,17 +48,29 @@ class EventFile:
         self.write_event(step=step, summary=Summary(value=values))
 
     def write_event(self, **fields: Any) -> None:
-        with explaining_failed_writes(self.folder):
+        with _explaining_failed_writes(self.folder):
             self.records.write(Event(wall_time=time.time(), **fields).SerializeToString())
             self.records.flush()
 
     def close(self) -> None:
-        with explaining_failed_writes(self.folder):
+        with _explaining_failed_writes(self.folder):
             self.records.close()
 
 
 @contextmanager
-def explaining_failed_writes(folder: Path) -> Iterator[None]:
+def tracing(folder: Path) -> Iterator[None]:
+    """Record the block as one step for the Profile tab."""
+    note("Tracing one epoch. To see it in TensorBoard, run in the kerasmlp checkout: pip install '.[profile]'")
+    with (
+        _explaining_failed_writes(folder),
+        tf.profiler.experimental.Profile(str(folder.absolute())),
+        tf.profiler.experimental.Trace("epoch", step_num=1, _r=1),
+    ):
+        yield
+
+
+@contextmanager
+def _explaining_failed_writes(folder: Path) -> Iterator[None]:
     try:
         yield
     except tf.errors.OpError as error:
@@ -72,7 +85,7 @@ def reopen(folder: Path, resumed_at: int) -> EventFile:
             continue
         # A killed run may leave half a record at the end.
         records = tf.data.TFRecordDataset([str(path.absolute())]).ignore_errors().as_numpy_iterator()
-        with explaining_failed_writes(folder), files.atomic(path) as draft, tf.io.TFRecordWriter(str(draft)) as writer:
+        with _explaining_failed_writes(folder), files.atomic(path) as draft, tf.io.TFRecordWriter(str(draft)) as writer:
             for record in records:
                 if Event.FromString(record).step <= resumed_at:
                     writer.write(record)

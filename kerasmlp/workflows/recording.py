@@ -2,16 +2,16 @@
 
 import time
 from collections.abc import Mapping
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from kerasmlp.engine import checkpoints
 from kerasmlp.engine.inspection import Inspector
 from kerasmlp.engine.model_file import save_model
 from kerasmlp.engine.networks import dense_stack
-from kerasmlp.engine.summaries import explaining_failed_writes, write_hparams
+from kerasmlp.engine.summaries import tracing, write_hparams
 from kerasmlp.engine.trainer import Trainer
 from kerasmlp.ground import files
 from kerasmlp.ground.console import note
@@ -30,12 +30,12 @@ class Recorder:
         self.inspector = Inspector(folder.path, trainer)
         write_hparams(folder.path, trainer.config, {})
         self.last_checkpoint = time.monotonic()
-        self.is_tracing = trainer.config.profile and trainer.progress.epochs < trainer.epochs
-        if self.is_tracing:
-            tf.profiler.experimental.start(str(folder.path.absolute() / "profile"))
+        self.trace = ExitStack()
+        if trainer.config.profile and trainer.progress.epochs < trainer.epochs:
+            self.trace.enter_context(tracing(folder.path / "profile"))
 
     def after_epoch(self, row: Mapping[str, float], must_checkpoint: bool) -> None:
-        self._stop_tracing()
+        self.trace.close()
         self.inspector.after_epoch(row)
         if must_checkpoint or time.monotonic() - self.last_checkpoint >= self.trainer.config.checkpoint_secs:
             checkpoints.save(self.folder.checkpoints, self.trainer.snapshot())
@@ -74,15 +74,8 @@ class Recorder:
         write_results(self.folder, metrics, held_out)
 
     def close(self) -> None:
-        self._stop_tracing()
+        self.trace.close()
         self.inspector.close()
-
-    def _stop_tracing(self) -> None:
-        if self.is_tracing:
-            self.is_tracing = False
-            with explaining_failed_writes(self.folder.path):
-                tf.profiler.experimental.stop()
-            note("Traced one epoch. TensorBoard's Profile tab shows it after: pip install '.[profile]'")
 
     def _calibrate(self) -> float:
         """Give the network its best weights, with the temperature folded into the output layer."""
