@@ -10,6 +10,7 @@ from absl import flags
 from kerasmlp.ground.config import Config
 from kerasmlp.ground.errors import UserError, suggest
 from kerasmlp.ground.options import ExportOptions, PredictOptions, ReportOptions, ScoringOptions
+from kerasmlp.ground.search_space import SweepOptions
 from kerasmlp.ground.settings import Settings, as_text
 
 
@@ -26,6 +27,7 @@ COMMANDS = {
     "predict": Command("Write a prediction for each row, array or picture.", PredictOptions),
     "report": Command("Write a run's report as one HTML file.", ReportOptions),
     "export": Command("Write a run's model as a SavedModel, LiteRT or ONNX.", ExportOptions),
+    "sweep": Command("Search for the best settings, and keep the winning run.", SweepOptions),
 }
 
 
@@ -63,6 +65,7 @@ def _define_flags() -> flags.FlagValues:
     specs = {name: spec for command in COMMANDS.values() for name, spec in command.settings.specs().items()}
     for name, spec in specs.items():
         define: Any = flags.DEFINE_boolean if spec.kind is bool else flags.DEFINE_string
+        define = flags.DEFINE_multi_string if name == "search" else define
         define(name, None, spec.help, flag_values=values)
     return values
 

@@ -1,5 +1,6 @@
 """The command line: flags to settings, settings to a workflow, and failures to exit codes."""
 
+import functools
 import os
 import shlex
 import signal
@@ -43,7 +44,12 @@ def _dispatch(command: str, settings: Any) -> str | None:
         from kerasmlp.workflows.planning import describe
 
         return describe(settings)
-    start_tensorflow(bfloat16=getattr(settings, "precision", "") == "bfloat16")
+    start = functools.partial(start_tensorflow, bfloat16=getattr(settings, "precision", "") == "bfloat16")
+    if command == "sweep":
+        from kerasmlp.workflows.sweep import sweep
+
+        return sweep(settings, start)
+    start()
     match command:
         case "train":
             from kerasmlp.workflows.training import summarise, train
