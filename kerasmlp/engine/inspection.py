@@ -13,7 +13,6 @@ from kerasmlp.engine import drawings, summaries
 from kerasmlp.engine.networks import dense_stack, encode
 from kerasmlp.engine.summaries import Summary, histogram, image, scalar, table
 from kerasmlp.engine.trainer import Trainer
-from kerasmlp.ground import files
 from kerasmlp.ground.probabilities import predicted_classes, probabilities
 from kerasmlp.ground.schema import Schema
 
@@ -91,7 +90,8 @@ class Inspector:
             *hidden, outputs = self._activations(self.inputs)
             losses = head.loss((outputs - head.mean) / head.spread, self.targets)
         gradients = tape.gradient(losses, network.trainable_variables)
-        yield scalar("gradient_norm", float(tf.linalg.global_norm(gradients)) / len(self.targets))
+        squares = sum(np.square(gradient.numpy(), dtype=np.float64).sum() for gradient in gradients)
+        yield scalar("gradient_norm", math.sqrt(squares) / len(self.targets))
         for layer, values in zip(dense_stack(network), hidden, strict=False):
             if layer.activation is keras.activations.relu:
                 yield scalar(f"dead_units/{layer.name}", 1 - values.numpy().any(axis=0).mean())
@@ -119,8 +119,9 @@ class Inspector:
             labels = zip(examples.read_targets(), outputs.numpy()[:, 0], strict=True)
         np.savetxt(folder / "activations.tsv", hidden.numpy(), "%.3g", delimiter="\t")
         lines = [f"{label}\t{predicted}\n" for label, predicted in [("label", "predicted"), *labels]]
-        files.write_text(folder / "labels.txt", "".join(lines))
-        files.write_text(folder / "projector_config.pbtxt", PROJECTOR_CONFIG)
+        # A class named by a folder may hold bytes that are no text.
+        (folder / "labels.txt").write_text("".join(lines), "utf-8", "backslashreplace")
+        (folder / "projector_config.pbtxt").write_text(PROJECTOR_CONFIG, "utf-8")
 
 
 def _confusion(examples: Examples, outputs: np.ndarray, schema: Schema) -> Iterator[Summary.Value]:
