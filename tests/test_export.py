@@ -3,10 +3,14 @@
 import importlib.util
 import json
 import keyword
+import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+
+# Read when ONNX Runtime is imported. The tests must not report to its makers either.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import keras
 import numpy as np
@@ -231,6 +235,12 @@ def test_a_missing_extra_gets_its_install_command(format, picture_run, tmp_path,
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     assert export(picture_run, format, tmp_path / "model") == 2
     assert f"pip install '.[{format}]'" in capfd.readouterr().err
+
+
+def test_onnx_runtime_is_told_to_send_no_telemetry(picture_run, tmp_path, monkeypatch):
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    assert export(picture_run, "onnx", tmp_path / "model.onnx") == 0
+    assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
 
 
 @given(st.lists(st.text("aA_ /2é", min_size=1, max_size=3) | st.sampled_from(["self", "class", "None"]), unique=True))
