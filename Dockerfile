@@ -34,6 +34,7 @@ RUN pip install --no-cache-dir --no-deps --no-build-isolation /opt/source \
 
 # A user id that the image does not know has no home. Decoded pixels are kept with the runs, to outlive the container.
 ENV HOME=/tmp XDG_CACHE_HOME=/runs/.cache
+ENV KERASMLP_DEVICE=${DEVICE}
 USER 1000
 # New runs go to ./runs, and the path that a run prints is also right on the host.
 WORKDIR /

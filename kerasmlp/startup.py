@@ -4,17 +4,18 @@ import gc
 import os
 import re
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from kerasmlp.ground.console import held_back
 
 # TensorFlow and Keras import these wherever they are installed, for features that are not used here.
 UNUSED_MODULES = ("jax", "matplotlib", "pandas", "scipy", "sklearn", "torch", "IPython")
 # Information lines, and the complaint of a machine that has no NVIDIA driver or device at all.
 KNOWN_NOISE = re.compile(
-    rb"^(I\d{4} .*|.*before absl::InitializeLog.*"
-    rb"|.*failed call to cuInit: .*(UNKNOWN ERROR \(303\)|CUDA_ERROR_NO_DEVICE).*"
-    rb"(\n=== Source Location.*(\n\S+:\d+)*\n)?)\n",
+    r"^(I\d{4} .*|.*before absl::InitializeLog.*"
+    r"|.*failed call to cuInit: .*(UNKNOWN ERROR \(303\)|CUDA_ERROR_NO_DEVICE).*"
+    r"(\n=== Source Location.*(\n\S+:\d+)*\n)?)\n",
     re.MULTILINE,
 )
 
@@ -32,7 +33,8 @@ def start_tensorflow(bfloat16: bool = False) -> None:
     os.environ["XLA_FLAGS"] = " ".join([*xla_flags, os.environ.get("XLA_FLAGS", "")])
     # The import makes a million objects that live to the end; looking for garbage among them is wasted time.
     gc.disable()
-    with _filtered_stderr(), _hidden(UNUSED_MODULES):
+    # C++ logs these lines before any log level applies.
+    with held_back(lambda text: KNOWN_NOISE.sub("", text)), _hidden(UNUSED_MODULES):
         import keras  # noqa: F401
         import tensorflow as tf
 
@@ -51,19 +53,3 @@ def _hidden(modules: tuple[str, ...]) -> Iterator[None]:
     finally:
         for name in absent:
             del sys.modules[name]
-
-
-@contextmanager
-def _filtered_stderr() -> Iterator[None]:
-    """Hold back file descriptor 2, where C++ logs before any log level applies, then replay what is not noise."""
-    with tempfile.TemporaryFile() as held:
-        original = os.dup(2)
-        os.dup2(held.fileno(), 2)
-        try:
-            yield
-        finally:
-            sys.stderr.flush()
-            os.dup2(original, 2)
-            os.close(original)
-            held.seek(0)
-            os.write(2, KNOWN_NOISE.sub(b"", held.read()))

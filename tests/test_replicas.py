@@ -179,3 +179,11 @@ def test_the_tpu_is_resolved_connected_and_initialised_in_order():
 def test_hardware_that_is_not_there_is_an_error(settings, named):
     with pytest.raises(UserError, match=named):
         connect(Config(**settings))
+
+
+def test_the_gpu_image_trains_on_the_cpu_only_when_told_to(monkeypatch):
+    monkeypatch.setenv("KERASMLP_DEVICE", "gpu")
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: [])
+    with pytest.raises(UserError, match="finds 0 GPUs"):
+        connect(Config())
+    assert connect(Config(num_gpus=0)).hardware == "CPU"

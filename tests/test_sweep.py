@@ -17,12 +17,12 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 
 import kerasmlp
 from kerasmlp import flags
-from kerasmlp.engine.proposals import propose
 from kerasmlp.ground.config import Config
 from kerasmlp.ground.search_space import Range, SweepOptions, default_space, parse_space
-from kerasmlp.ground.sweep_folder import SweepFolder, Trial
 from kerasmlp.main import main
-from kerasmlp.workflows.trial_process import TrialProcess
+from kerasmlp.workflows.sweep.folder import SweepFolder, Trial
+from kerasmlp.workflows.sweep.proposals import propose
+from kerasmlp.workflows.sweep.trial_process import TrialProcess
 
 # The first trial's rate is too low to learn; of the two that are searched, one diverges.
 SWEEP = [

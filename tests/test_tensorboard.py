@@ -27,7 +27,7 @@ from tensorboard.plugin_util import markdown_to_safe_html
 
 import kerasmlp
 from kerasmlp.data import sources
-from kerasmlp.engine import drawings, inspection, summaries
+from kerasmlp.engine.tensorboard import drawings, inspection, summaries
 from kerasmlp.ground.errors import RunError
 from kerasmlp.ground.run_folder import RunFolder
 from kerasmlp.workflows import recording, training

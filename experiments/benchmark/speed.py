@@ -40,8 +40,8 @@ def equal_work(bench: Bench) -> str:
                 [title * (name == "kerasmlp"), name, f"{epoch:.3f}", f"{epoch / seconds['kerasmlp']:.2f}x", *others]
             )
     _plot(epochs)
-    floor = f"Large products ran at {rates['float32'] / 1e9:.0f} GFLOP/s in float32 and {rates['bfloat16'] / 1e9:.0f} in bfloat16."
-    return f"{markdown(rows)}\n\n{floor}"
+    floor = " and ".join(f"{rates[name] / 1e9:.0f} GFLOP/s in {name}" for name in ("float32", "bfloat16"))
+    return f"{markdown(rows)}\n\nLarge products ran at {floor}."
 
 
 def _contestants(bench: Bench, net: dict[str, Any]) -> dict[str, Callable[[], Figures]]:

@@ -1,7 +1,6 @@
-"""Which reader a source goes to. Readers are imported on use, since each has its own slow imports."""
+"""Which reader a source goes to."""
 
 import dataclasses
-import importlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from kerasmlp.data import arrays, pictures, tfds
 from kerasmlp.data.dataset import Dataset, Examples, Inputs
 from kerasmlp.ground.config import IN_MEMORY, TABLE_SETTINGS, Config, Reading
 from kerasmlp.ground.errors import UserError
 from kerasmlp.ground.schema import Schema
 
 ARRAY_SUFFIXES = (".npy", ".npz")
-PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".tif", ".tiff")
 
 
 def with_absolute_paths(config: Config) -> Config:
@@ -30,7 +29,7 @@ def with_absolute_paths(config: Config) -> Config:
 def load(config: Config, train: Any = None, test: Any = None) -> Dataset:
     """Load what `config` names. `train` and `test` are examples from Python: a DataFrame or (features, labels)."""
     if not config.train_data:
-        return _reader("tfds").load(config)
+        return tfds.load(config)
     train = _as_source(config.train_data if train is None else train)
     test = _as_source(config.test_data if test is None else test)
     kind = _kind(train)
@@ -64,7 +63,12 @@ def read_examples(source: Any, schema: Schema, reading: Reading) -> Examples:
 
 
 def _reader(kind: str) -> ModuleType:
-    return importlib.import_module(f"kerasmlp.data.{kind}")
+    if kind == "tables":
+        # Imported on use, since DuckDB and Arrow would slow every other start.
+        from kerasmlp.data import tables
+
+        return tables
+    return pictures if kind == "pictures" else arrays
 
 
 def _as_source(source: Any) -> Any:
@@ -80,7 +84,7 @@ def _as_source(source: Any) -> Any:
 
 def _kind(source: Any) -> str:
     if isinstance(source, Path):
-        if source.is_dir() or source.suffix.lower() in PICTURE_SUFFIXES:
+        if source.is_dir() or source.suffix.lower() in pictures.SUFFIXES:
             return "pictures"
         return "arrays" if source.suffix.lower() in ARRAY_SUFFIXES else "tables"
     features = source[0] if isinstance(source, tuple) else source

@@ -42,6 +42,11 @@ def load(config: Config) -> Dataset:
     return assemble(name, schema, examples[:boundary], examples[boundary:] or None, config)
 
 
+def needs_download(config: Config) -> bool:
+    name = re.split("[/:]", config.dataset or "mnist")[0]
+    return name != "mnist" and not (_data_dir(config) / name).is_dir()
+
+
 def _decode_apart(name: str, data_dir: Path, picture_size: int | None, folder: Path) -> None:
     """Run tfds in its own process: it starts TensorFlow, which fixes the devices before a strategy has chosen them."""
     arguments = json.dumps([name, str(data_dir), picture_size, str(folder)])

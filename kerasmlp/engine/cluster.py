@@ -81,7 +81,7 @@ def connect(config: Config) -> Cluster:
     if config.tpu:
         return _tpu(config.tpu)
     gpus = _claim_gpus(config.num_gpus)
-    if name == "multi_worker_mirrored" or (name == "auto" and os.environ.get("TF_CONFIG", "{}") not in ("", "{}")):
+    if config.uses_workers:
         return _multi_worker(gpus)
     hardware = "GPU" if gpus else "CPU"
     devices = [device.name for device in tf.config.list_logical_devices(hardware)][: len(gpus) or None]
@@ -94,10 +94,12 @@ def connect(config: Config) -> Cluster:
 
 def _claim_gpus(wanted: int | None) -> list[tf.config.PhysicalDevice]:
     gpus = tf.config.get_visible_devices("GPU")
-    if wanted and wanted > len(gpus):
+    # The GPU image sets this, so that a missing library or `--gpus` cannot turn into a quiet run on the CPU.
+    needed = int(os.environ.get("KERASMLP_DEVICE") == "gpu") if wanted is None else wanted
+    if needed > len(gpus):
         raise UserError(
-            f"--num_gpus={wanted}, but TensorFlow finds {len(gpus)} GPUs. Check the driver with nvidia-smi, and "
-            "install the CUDA libraries with: pip install '.[gpu]'"
+            f"TensorFlow finds {len(gpus)} GPUs, too few for --num_gpus={needed}. Check the driver with nvidia-smi and "
+            "that the CUDA libraries are installed (pip install '.[gpu]'), or give --num_gpus=0 for the CPU."
         )
     # The choice is closed if the calling program has already used its GPUs.
     with suppress(RuntimeError):

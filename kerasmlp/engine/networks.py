@@ -5,9 +5,6 @@ from collections.abc import Sequence
 import keras
 import numpy as np
 
-# A third of LeCun's variance. Small first weights are soon outweighed by what is learned, which generalises better.
-INITIAL_VARIANCE = 1 / 3
-
 
 def build_linear(
     input_shape: int | Sequence[int], outputs: int, *, encoder: keras.Layer | None = None, seed: int | None = None
@@ -24,9 +21,13 @@ def build_mlp(
     dropout: float = 0.0,
     *,
     encoder: keras.Layer | None = None,
+    initial_variance: float = 1.0,
     seed: int | None = None,
 ) -> keras.Sequential:
-    """Hidden Dense layers of the given widths, then `outputs` logits. `encoder` is applied to the flattened input."""
+    """Hidden Dense layers of the given widths, then `outputs` logits.
+
+    `encoder` is applied to the flattened input. Kernels start with a variance of `initial_variance` over their inputs.
+    """
     shape = (input_shape,) if isinstance(input_shape, int) else tuple(input_shape)
     seeds = None if seed is None else np.random.default_rng([seed, 2])
 
@@ -34,7 +35,7 @@ def build_mlp(
         return None if seeds is None else int(seeds.integers(2**31))
 
     def dense(units: int, activation: str | None, name: str) -> keras.Layer:
-        initializer = keras.initializers.VarianceScaling(INITIAL_VARIANCE, distribution="uniform", seed=next_seed())
+        initializer = keras.initializers.VarianceScaling(initial_variance, distribution="uniform", seed=next_seed())
         return keras.layers.Dense(units, activation, kernel_initializer=initializer, name=name)
 
     layers = [keras.Input(shape, name="inputs")]

@@ -19,6 +19,7 @@ from kerasmlp.engine.step import Step
 from kerasmlp.engine.weights import Weights, fit_whitening
 from kerasmlp.ground.config import Config
 from kerasmlp.ground.errors import Diverged
+from kerasmlp.ground.probabilities import fit_temperature
 from kerasmlp.ground.scores import quick_scores
 
 
@@ -37,9 +38,10 @@ class Trainer:
         total_steps = self.epochs * self.steps_an_epoch
 
         encoder = build_encoder(encoding, math.prod(schema.input_shape))
-        self.network = build_mlp(
-            schema.input_shape, schema.outputs, hidden, config.activation, dropout, encoder=encoder, seed=config.seed
-        )
+        # Pictures do best when what is learned soon outweighs the first weights; tables, with larger ones.
+        variance = 1 / 3 if pictures else 2.0
+        architecture = (schema.input_shape, schema.outputs, hidden, config.activation, dropout)
+        self.network = build_mlp(*architecture, encoder=encoder, initial_variance=variance, seed=config.seed)
         self.forward = Forward(self.network, train.features.dtype.name)
         self.head = Head.fit(schema.task, train.read_targets(), config.label_smoothing or 0.0)
         self.schedule = Schedule(config.schedule, config.learning_rate, total_steps)
@@ -90,13 +92,19 @@ class Trainer:
         validation = self.dataset.validation
         if not validation:
             return {}
+        outputs, targets, task = self.forward(validation.chunks()), validation.read_targets(), self.head.task
         with np.errstate(all="ignore"):
-            scores = quick_scores(self.forward(validation.chunks()), validation.read_targets(), self.head.task)
+            scores = quick_scores(outputs, targets, task)
+            if self.config.patience and task != "regression":
+                # Overconfidence raises the loss while a model still improves, and calibration will remove it anyway.
+                calibrated = outputs / fit_temperature(outputs, targets)
+                scores["calibrated_loss"] = quick_scores(calibrated, targets, task)["loss"]
         return {f"val_{name}": value for name, value in scores.items()}
 
     def _record(self, row: dict[str, float], weights: list[np.ndarray]) -> None:
         progress = self.progress
         progress.history.append(row)
         best = progress.history[progress.best_epoch - 1]
-        if not self.config.patience or best is row or row["val_loss"] < best["val_loss"]:
+        loss = "val_calibrated_loss" if "val_calibrated_loss" in row else "val_loss"
+        if not self.config.patience or best is row or row[loss] < best[loss]:
             progress.best_epoch, progress.best_weights = progress.epochs, weights

@@ -6,7 +6,7 @@ import tensorflow as tf
 from kerasmlp.engine.noise import Noise
 
 # Standard deviations at strength 1. Shifts and ripples are shares of the picture's side.
-SHIFT, ROTATION, STRETCH, SHEAR, RIPPLE = 0.025, 0.12, 0.07, 0.07, 0.012
+SHIFT, ROTATION, STRETCH, SHEAR, RIPPLE = 0.025, 0.12, 0.07, 0.07, 0.0065
 RIPPLE_WAVES = 4
 
 

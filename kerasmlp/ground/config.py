@@ -1,6 +1,7 @@
 """The settings of a training run: each one's default, help and validation, once."""
 
 import codecs
+import os
 from dataclasses import dataclass
 
 from kerasmlp.ground.errors import UserError
@@ -105,6 +106,12 @@ class Config(Reading):
         for conflict, message in self._conflicts():
             if conflict:
                 raise UserError(message)
+
+    @property
+    def uses_workers(self) -> bool:
+        if self.distribution_strategy == "auto" and not self.tpu:
+            return os.environ.get("TF_CONFIG", "") not in ("", "{}")
+        return self.distribution_strategy == "multi_worker_mirrored"
 
     def _conflicts(self) -> list[tuple[object, str]]:
         """Pair each combination that cannot take effect with its message. Neutral values are always fine."""

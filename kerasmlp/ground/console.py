@@ -1,7 +1,9 @@
 """Progress and notes, which go to standard error so that standard output holds only results."""
 
+import os
 import sys
-from collections.abc import Iterator, Sequence
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -25,6 +27,27 @@ def quiet(enabled: bool = True) -> Iterator[None]:
         yield
     finally:
         _quiet.reset(token)
+
+
+@contextmanager
+def held_back(worth_showing: Callable[[str], str] = lambda text: "") -> Iterator[None]:
+    """Catch what Python and C++ write in the block, then show the part that is wanted, or after a failure all of it."""
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
+        originals = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
+        failed = True
+        try:
+            for descriptor in originals:
+                os.dup2(log.fileno(), descriptor)
+            yield
+            failed = False
+        finally:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            for descriptor, original in originals.items():
+                os.dup2(original, descriptor)
+                os.close(original)
+            log.seek(0)
+            sys.stderr.write(log.read() if failed else worth_showing(log.read()))
 
 
 def format_table(rows: Sequence[Sequence[str]]) -> str:

@@ -91,7 +91,8 @@ def _linear_on_table(config: Config, rows: int) -> dict[str, Any]:
 def _mlp_on_table(config: Config, rows: int) -> dict[str, Any]:
     optimizer = config.optimizer or "muon"
     batch_size = config.batch_size or _batch_for(rows, 16, 16, 256 if rows < 200_000 else 1024)
-    epochs = config.epochs or _epochs_for(2000, rows, batch_size, 8, 64)
+    # A handful of rows makes so few steps an epoch that it needs more epochs.
+    epochs = config.epochs or _epochs_for(2000, rows, batch_size, 8, _epochs_for(400, rows, batch_size, 64, 200))
     return {
         "hidden": (128, 128, 128),
         "activation": "silu",

@@ -22,7 +22,7 @@ def epoch_display(done: int, epochs: int) -> Iterator[Callable[[Mapping[str, flo
 
     def show(row: Mapping[str, float]) -> None:
         nonlocal last_line
-        names = [name for name in row if name not in ("epoch", "seconds", "learning_rate")]
+        names = [name for name in row if name.removeprefix("val_") in ("loss", "accuracy", "rmse")]
         figures = [f"{name} {format_score(name.removeprefix('val_'), row[name])}" for name in names]
         due = row["epoch"] % math.ceil(epochs / MOST_LINES) == 0 or row["epoch"] == epochs
         if bar is not None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kerasmlp.data import sources
+from kerasmlp.data import sources, tfds
 from kerasmlp.data.dataset import Dataset, Examples
 from kerasmlp.engine.inference import Forward
 from kerasmlp.engine.model_file import load_model
@@ -69,8 +69,14 @@ class Run:
         raise UserError("This run has no test rows. Give --test_data.")
 
     def reload_dataset(self, data_dir: str | None = None) -> Dataset:
-        """Read and split the run's data again, refusing data that has changed."""
-        dataset = sources.load(dataclasses.replace(self.config, data_dir=data_dir or self.config.data_dir))
+        """Read and split the run's data again, refusing data that has changed. It downloads nothing."""
+        config = dataclasses.replace(self.config, data_dir=data_dir or self.config.data_dir)
+        if not config.train_data and tfds.needs_download(config):
+            raise UserError(
+                f"The data set {config.dataset} is no longer prepared here. If it has moved, give --data_dir; to "
+                f"download it, run: kerasmlp describe --dataset={config.dataset}"
+            )
+        dataset = sources.load(config)
         if dataset.fingerprint != self.folder.read_fingerprint():
             raise UserError("The run's data has changed since training, so its test rows are lost. Give --test_data.")
         return dataset

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from kerasmlp.engine import checkpoints
-from kerasmlp.engine.inspection import Inspector
 from kerasmlp.engine.model_file import save_model
 from kerasmlp.engine.networks import dense_stack
-from kerasmlp.engine.summaries import tracing, write_hparams
+from kerasmlp.engine.tensorboard.inspection import Inspector
+from kerasmlp.engine.tensorboard.summaries import tracing, write_hparams
 from kerasmlp.engine.trainer import Trainer
 from kerasmlp.ground import files
 from kerasmlp.ground.console import note

@@ -2,17 +2,14 @@
 
 import importlib
 import os
-import sys
-import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
 
 from kerasmlp.data.dataset import Examples
-from kerasmlp.ground.console import note
+from kerasmlp.ground.console import held_back, note
 from kerasmlp.ground.errors import UserError, require_extra
 from kerasmlp.ground.options import ExportOptions
 from kerasmlp.workflows.export import checking, destination, interface
@@ -33,7 +30,7 @@ def export(options: ExportOptions) -> str:
     with tf.device("CPU"), destination.drafted(path) as draft:
         run = Run(options.model_dir)
         examples = _test_rows(run, options)
-        with _noise_held_back():
+        with held_back():
             remarks, runtime = _convert(run, options, draft)
             checks = _check(run, options, runtime, examples)
         size = sum(file.stat().st_size for file in (draft, *draft.rglob("*")) if file.is_file())
@@ -51,9 +48,6 @@ def export(options: ExportOptions) -> str:
 def _test_rows(run: Run, options: ExportOptions) -> Examples | None:
     if options.test_data or options.data_dir:
         return run.read_examples(options.test_data, options, options.data_dir)
-    # Opening any other tfds set may download it, which only a request for its score justifies.
-    if not (run.config.train_data or run.config.dataset in (None, "mnist") or options.int8):
-        return None
     try:
         return run.read_examples(None, options)
     except UserError as error:
@@ -102,25 +96,3 @@ def _refusal(run: Run, options: ExportOptions, reason: str) -> UserError:
         f"{TITLES[options.format]}{' with int8' * options.int8} cannot express this {run.schema.task} {model} "
         f"({reason}). {advice}; nothing was written."
     )
-
-
-@contextmanager
-def _noise_held_back() -> Iterator[None]:
-    """Converters write to both streams, from Python and from C++. Show that only if the block fails."""
-    with tempfile.TemporaryFile("w+", errors="replace") as log:
-        originals = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
-        try:
-            try:
-                for descriptor in originals:
-                    os.dup2(log.fileno(), descriptor)
-                with redirect_stdout(log), redirect_stderr(log):
-                    yield
-            finally:
-                sys.stderr.flush()
-                for descriptor, original in originals.items():
-                    os.dup2(original, descriptor)
-                    os.close(original)
-        except Exception:
-            log.seek(0)
-            sys.stderr.write(log.read())
-            raise

@@ -4,9 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kerasmlp.data import tfds
 from kerasmlp.data.dataset import Examples
-from kerasmlp.ground.config import IN_MEMORY
 from kerasmlp.ground.console import note
 from kerasmlp.ground.errors import RunError, UserError
 from kerasmlp.ground.options import ReportOptions
@@ -46,18 +44,7 @@ def gather(run: Run, options: ReportOptions) -> Evidence:
     if not evidence.scored:
         return evidence
     try:
-        _require_stored_data(run, options.data_dir)
         return replace(evidence, examples=getattr(run.reload_dataset(options.data_dir), evidence.scored.split))
     except (UserError, RunError, OSError) as error:
         note(f"Leaving out what needs the examples themselves. {error}")
         return replace(evidence, missing=str(error))
-
-
-def _require_stored_data(run: Run, data_dir: str | None) -> None:
-    config = replace(run.config, data_dir=data_dir or run.config.data_dir)
-    if IN_MEMORY in (config.train_data, config.test_data):
-        raise UserError("The run's data was passed from Python, and is not stored.")
-    # tfds would download a set that is gone, and a report is no request for that. MNIST is in the package.
-    name = (config.dataset or "mnist").replace(":", "/").split("/")[0]
-    if name != "mnist" and not (tfds._data_dir(config) / name).is_dir():
-        raise UserError(f"The data set {name} is no longer prepared here; if it has moved, give --data_dir.")

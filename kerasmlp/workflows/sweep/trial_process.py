@@ -110,7 +110,7 @@ def train(config: Config) -> str:
 
 def score_test(config: Config) -> None:
     """Add the test scores to the finished run in `config.model_dir`."""
-    from kerasmlp.engine.summaries import write_hparams
+    from kerasmlp.engine.tensorboard.summaries import write_hparams
     from kerasmlp.workflows.prediction import Run
     from kerasmlp.workflows.recording import read_held_out, with_scores, write_results
 

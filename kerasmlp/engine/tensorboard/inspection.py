@@ -9,9 +9,9 @@ import numpy as np
 import tensorflow as tf
 
 from kerasmlp.data.dataset import Examples
-from kerasmlp.engine import drawings, summaries
 from kerasmlp.engine.networks import dense_stack, encode
-from kerasmlp.engine.summaries import Summary, histogram, image, scalar, table
+from kerasmlp.engine.tensorboard import drawings, summaries
+from kerasmlp.engine.tensorboard.summaries import Summary, histogram, image, scalar, table
 from kerasmlp.engine.trainer import Trainer
 from kerasmlp.ground.probabilities import predicted_classes, probabilities
 from kerasmlp.ground.schema import Schema

@@ -1,10 +1,9 @@
-"""`sweep`: train on one copy of the data with many settings, and keep the best run.
+"""Train on one copy of the data with many settings, and keep the best run.
 
 Trials are ranked by their calibrated loss on the validation rows. Unlike accuracy, it rarely ties, and it tells a
 better model from a luckier one with fewer rows.
 """
 
-import os
 import shlex
 import signal
 import time
@@ -14,7 +13,6 @@ from dataclasses import dataclass
 
 from kerasmlp.data import sources
 from kerasmlp.data.dataset import Dataset
-from kerasmlp.engine.proposals import propose
 from kerasmlp.ground.config import Config
 from kerasmlp.ground.console import format_table, note
 from kerasmlp.ground.defaults import resolve
@@ -24,16 +22,16 @@ from kerasmlp.ground.run_folder import RunFolder, identity
 from kerasmlp.ground.scores import NAMES, format_score, format_scores, headline
 from kerasmlp.ground.search_space import Space, SweepOptions, default_space, parse_space, spelled, variants, varied
 from kerasmlp.ground.settings import as_text
-from kerasmlp.ground.sweep_folder import SweepFolder, Trial, ranked
-from kerasmlp.workflows.trial_process import TrialProcess, score_test, train
+from kerasmlp.workflows.sweep.folder import SweepFolder, Trial, ranked
+from kerasmlp.workflows.sweep.proposals import propose
+from kerasmlp.workflows.sweep.trial_process import TrialProcess, score_test, train
 
 MOST_ROWS = 20
 
 
 def sweep(options: SweepOptions, start_tensorflow: Callable[[], None]) -> str:
     """Run the trials that the budget has left, and return the ranking and the winner's scores."""
-    strategy, workers = options.distribution_strategy, os.environ.get("TF_CONFIG", "") not in ("", "{}")
-    if strategy == "multi_worker_mirrored" or (strategy == "auto" and workers and not options.tpu):
+    if options.uses_workers:
         raise UserError("A sweep runs on one machine. Unset TF_CONFIG, or give --distribution_strategy=one_device.")
     config = sources.with_absolute_paths(options.training())
     dataset = sources.load(config)

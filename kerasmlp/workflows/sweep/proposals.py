@@ -11,7 +11,7 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
 from kerasmlp.ground.search_space import Range, Space, rounded
-from kerasmlp.ground.sweep_folder import Trial
+from kerasmlp.workflows.sweep.folder import Trial
 
 RANDOM_TRIALS = 6
 DRAWS = 10

@@ -1,0 +1,1 @@
+"""What TensorBoard shows of a run, and the event files that carry it."""
