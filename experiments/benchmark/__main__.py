@@ -34,13 +34,15 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3, help="runs of each contestant, where a part does not fix it")
     parser.add_argument("--tables", type=Path, help="the folder of the five benchmark tables")
     parser.add_argument("--data_dir", help="a tfds folder that holds Fashion-MNIST, or it is downloaded")
+    parser.add_argument("--python", default=sys.executable, help="a Python with kerasmlp, to train it and Keras")
     parser.add_argument("--peer_python", default=sys.executable, help="a Python with the peers that are not Keras")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()}")
     for name in options.parts or [name for name in PARTS if options.tables or name != "benchmark_tables"]:
         with tempfile.TemporaryDirectory() as scratch:
-            bench = Bench(options.repeats, options.peer_python, options.tables, options.data_dir, Path(scratch))
+            pythons = (options.python, options.peer_python)
+            bench = Bench(options.repeats, *pythons, options.tables, options.data_dir, Path(scratch))
             publish("performance.md", name, PARTS[name](bench))
 
 

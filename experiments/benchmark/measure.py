@@ -32,6 +32,7 @@ class Bench:
     """The benchmark's options, and a scratch folder."""
 
     repeats: int
+    python: str
     peer_python: str
     tables: Path | None
     data_dir: str | None
@@ -40,10 +41,12 @@ class Bench:
     def kerasmlp(self, *flags: str, **settings: Any) -> Figures:
         """Train with the command line."""
         folder = Path(tempfile.mkdtemp(dir=self.scratch))
-        return measure([*PROGRAM, *flags, *as_flags(settings), f"--model_dir={folder}"])[0] | run_figures(folder)
+        return measure([self.python, *PROGRAM[1:], *flags, *as_flags(settings), f"--model_dir={folder}"])[
+            0
+        ] | run_figures(folder)
 
     def peer(self, script: str, **settings: Any) -> Figures:
-        python = sys.executable if script in ("keras_fit", "usual_script") else self.peer_python
+        python = self.python if script in ("keras_fit", "usual_script") else self.peer_python
         figures, lines = measure([python, str(PEERS / f"{script}.py"), json.dumps(settings)])
         return figures | json.loads(lines[-1])
 

@@ -44,9 +44,9 @@ class Examples:
 
     def read_features(self) -> np.ndarray:
         mapping = self.features.base
-        if not (isinstance(mapping, mmap.mmap) and hasattr(mapping, "madvise")):
+        if not (isinstance(mapping, mmap.mmap) and hasattr(mapping, "madvise") and len(mapping) > 2 * WINDOW_BYTES):
             return np.asarray(self.features[self.rows])
-        # Go through the file a window at a time and hand its pages back, so that memory follows the rows asked for.
+        # Go through a large file a window at a time and hand its pages back, so that memory follows the rows asked for.
         features = np.empty((len(self), *self.features.shape[1:]), self.features.dtype)
         order = np.argsort(self.rows, kind="stable")
         windows = self.rows[order] * self.row_bytes // WINDOW_BYTES
