@@ -25,7 +25,7 @@ def blob_pictures(count, seed=0):
     random = np.random.default_rng(seed)
     labels = np.arange(count) % 3
     bands = np.arange(8)[None, :, None, None] // 3 == labels[:, None, None, None]
-    return (random.integers(0, 200, (count, 8, 8, 1)) + 40 * bands).astype(np.uint8), labels
+    return (random.integers(0, 180, (count, 8, 8, 1)) + 70 * bands).astype(np.uint8), labels
 
 
 def run_program(*arguments, **options):

@@ -33,7 +33,7 @@ def test_numbers_are_filled_scaled_squashed_and_flagged_and_levels_are_one_hot()
 
 def test_bins_rise_one_after_another():
     encode = encoder_for(np.linspace(0, 4, 129)[:, None])
-    np.testing.assert_allclose((encode([[2.5]]) - encode([[-1]]))[0, 1:], [0.3, 0.3, 0.15, 0], atol=1e-6)
+    np.testing.assert_allclose((encode([[2.5]]) - encode([[-1]]))[0, 1:], [0.5, 0.5, 0.25, 0], atol=1e-6)
 
 
 def test_a_constant_column_has_no_effect_and_a_rare_value_has():

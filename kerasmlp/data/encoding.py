@@ -9,7 +9,8 @@ from kerasmlp.data.dataset import Examples
 from kerasmlp.ground.schema import Schema
 
 SAMPLE_VALUES = 4_000_000
-MOST_BINS_A_COLUMN = 48
+QUANTILE_BINS = 24
+MOST_EXACT_VALUES = 128
 MOST_BINS = 768
 ROWS_A_BIN = 32
 CYCLE_DAYS = (1.0, 7.0, 365.25)
@@ -84,7 +85,7 @@ def _fit_table(train: Examples, sample: np.ndarray, schema: Schema, linear: bool
     spread = np.where(spread > 1e-9 * (high - low), spread, (high - low) / 2)
     # A column that was constant teaches nothing, so its values must not reach untrained weights later.
     spread = np.where(high > low, spread, np.inf)
-    bins = np.zeros((0, 4)) if linear else _quantile_bins((numbers - centre) / spread)
+    bins = np.zeros((0, 4)) if linear else _bins((numbers - centre) / spread)
     dates = [index for index, column in enumerate(schema.columns) if column.kind == "date" and not linear]
     cycles = _cycles(numbers, np.searchsorted(number_columns, dates))
     level_columns, level_codes = np.array(levels, np.int32).reshape(-1, 2).T
@@ -125,14 +126,24 @@ def _cycles(numbers: np.ndarray, dates: np.ndarray) -> np.ndarray:
     return np.array(cycles).reshape(-1, 2)
 
 
-def _quantile_bins(scaled: np.ndarray) -> np.ndarray:
+def _bins(scaled: np.ndarray) -> np.ndarray:
     """A row for each bin: its column, its two edges, and its mean over the sample."""
-    count = min(MOST_BINS_A_COLUMN, MOST_BINS // max(1, scaled.shape[1]), len(scaled) // ROWS_A_BIN)
+    affordable = min(MOST_BINS // max(1, scaled.shape[1]), len(scaled) // ROWS_A_BIN)
     bins = []
-    for index, values in enumerate(scaled.T if count >= 4 else []):
-        edges = np.unique(np.quantile(values, np.linspace(0, 1, count + 1), method="nearest").astype(np.float32))
+    for index, values in enumerate(scaled.T if affordable >= 4 else []):
+        edges = _edges(values, affordable)
         if len(edges) > 2:
             some = values[:: max(1, len(values) // 8192), None]
             means = np.clip((some - edges[:-1]) / np.diff(edges), 0, 1).mean(axis=0)
             bins += [(index, *bin_) for bin_ in zip(edges[:-1], edges[1:], means, strict=True)]
     return np.array(bins).reshape(-1, 4)
+
+
+def _edges(values: np.ndarray, affordable: int) -> np.ndarray:
+    """Quantiles, or every value where there are few: prices, hours and codes often matter one by one."""
+    distinct, repeats = np.unique(values.astype(np.float32), return_counts=True)
+    if len(distinct) <= min(affordable, MOST_EXACT_VALUES):
+        return distinct
+    # A repeated value counts for less than its rows, so that a column of mostly zeros keeps bins for the rest.
+    shares = np.linspace(0, 1, min(affordable, QUANTILE_BINS) + 1)
+    return np.unique(np.quantile(distinct, shares, weights=np.sqrt(repeats), method="inverted_cdf"))

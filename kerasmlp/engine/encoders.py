@@ -6,7 +6,7 @@ from keras import ops
 
 from kerasmlp.data.encoding import Encoding, PixelEncoding, TableEncoding
 
-BIN_SCALE = 0.3
+BIN_SCALE = 0.5
 SQUASH_LIMIT = 3.0
 # Keeps squares and products finite in float32, whatever a file holds.
 FARTHEST = 1e9

@@ -8,19 +8,21 @@ from kerasmlp.ground.config import Config
 from kerasmlp.ground.errors import UserError
 from kerasmlp.ground.schema import Schema
 
+NEUTRAL = {"hidden": (), "dropout": 0, "weight_decay": 0, "label_smoothing": 0, "averaging": 0, "patience": 0}
+
 
 def resolve(config: Config, schema: Schema, train_rows: int, validation_rows: int) -> Config:
     """Return `config` with every open setting filled in."""
     _refuse_what_cannot_take_effect(config, schema, validation_rows)
-    recipe = _RECIPES[schema.source == "pictures", config.model](config, train_rows)
-    recipe = {
-        "hidden": (),
-        "dropout": 0,
-        "weight_decay": 0,
-        "label_smoothing": 0,
-        "averaging": 0,
-        "patience": 0,
-    } | recipe
+    if schema.source == "pictures":
+        recipe = (_linear_on_pictures if config.model == "linear" else _mlp_on_pictures)(config, train_rows)
+    else:
+        recipe = (
+            _linear_on_table(config, train_rows)
+            if config.model == "linear"
+            else _mlp_on_table(config, train_rows, schema)
+        )
+    recipe = NEUTRAL | recipe
     if not validation_rows or schema.task == "regression":
         # Smoothing biases the probabilities, and only a temperature fitted on validation rows repairs that.
         recipe["label_smoothing"] = 0
@@ -88,15 +90,16 @@ def _linear_on_table(config: Config, rows: int) -> dict[str, Any]:
     }
 
 
-def _mlp_on_table(config: Config, rows: int) -> dict[str, Any]:
+def _mlp_on_table(config: Config, rows: int, schema: Schema) -> dict[str, Any]:
     optimizer = config.optimizer or "muon"
     batch_size = config.batch_size or _batch_for(rows, 16, 16, 256 if rows < 200_000 else 1024)
     # A handful of rows makes so few steps an epoch that it needs more epochs.
     epochs = config.epochs or _epochs_for(2000, rows, batch_size, 8, _epochs_for(400, rows, batch_size, 64, 200))
     return {
-        "hidden": (128, 128, 128),
+        "hidden": (256 if schema.outputs >= 10 else 128,) * 3,
         "activation": "silu",
-        "dropout": 0.1,
+        "dropout": 0.1 if schema.task == "regression" else 0.2,
+        "label_smoothing": 0.03,
         "optimizer": optimizer,
         "learning_rate": {"muon": 0.06, "adam": 0.003, "sgd": 0.03}[optimizer],
         "schedule": "linear",
@@ -105,11 +108,3 @@ def _mlp_on_table(config: Config, rows: int) -> dict[str, Any]:
         "epochs": epochs,
         "patience": epochs,
     }
-
-
-_RECIPES = {
-    (True, "linear"): _linear_on_pictures,
-    (True, "mlp"): _mlp_on_pictures,
-    (False, "linear"): _linear_on_table,
-    (False, "mlp"): _mlp_on_table,
-}
