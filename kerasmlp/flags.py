@@ -70,7 +70,7 @@ def _define_flags() -> flags.FlagValues:
     return values
 
 
-def flag_help(settings: type[Settings]) -> Mapping[str, str]:
+def flag_help(settings: type[Settings]) -> dict[str, str]:
     """Each flag's explanation, with its choices and any fixed default."""
     explained = {}
     for name, spec in settings.specs().items():
