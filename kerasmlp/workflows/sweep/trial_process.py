@@ -31,14 +31,14 @@ class TrialProcess:
     """Runs jobs one at a time. Once `signals` holds anything, a job stops at its next checkpoint."""
 
     def __init__(self, dataset: Dataset, start_tensorflow: Callable[[], None], signals: list[int]) -> None:
-        self.arguments, self.signals = (dataset, start_tensorflow), signals
+        self.dataset, self.start_tensorflow, self.signals = dataset, start_tensorflow, signals
         self.pool: ProcessPoolExecutor | None = None
         self.first_memory = 0
 
     def run(self, job: Callable[[Config], Any], config: Config) -> Any:
         """Return the job's result, or raise KeyboardInterrupt if it was stopped."""
         try:
-            future = (self.pool or self._start()).submit(_run_job, job, config)
+            future = (self.pool or self._start()).submit(_run_job, self.start_tensorflow, job, config)
             while not wait([future], timeout=0.1).done:
                 if self.signals:
                     self.child.terminate()
@@ -62,20 +62,19 @@ class TrialProcess:
         # A fork shares the data with no copy, but TensorFlow's threads and macOS's libraries do not survive one.
         can_fork = sys.platform == "linux" and "tensorflow" not in sys.modules
         context = multiprocessing.get_context("fork" if can_fork else "spawn")
-        pool = ProcessPoolExecutor(1, context, _prepare_child, self.arguments)
+        pool = ProcessPoolExecutor(1, context, _prepare_child, (self.dataset,))
         self.child, self.first_memory = psutil.Process(pool.submit(os.getpid).result()), 0
         self.pool = pool
         return pool
 
 
-def _prepare_child(dataset: Dataset, start_tensorflow: Callable[[], None]) -> None:
+def _prepare_child(dataset: Dataset) -> None:
     global _dataset
     _dataset = dataset
     # Training has handlers of its own. At other times, the parent decides when to stop.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_die_with_parent, daemon=True).start()
-    start_tensorflow()
 
 
 def _die_with_parent() -> None:
@@ -84,7 +83,9 @@ def _die_with_parent() -> None:
         os._exit(1)
 
 
-def _run_job(job: Callable[[Config], Any], config: Config) -> Any:
+def _run_job(start_tensorflow: Callable[[], None], job: Callable[[Config], Any], config: Config) -> Any:
+    # Here a failure to start reaches the parent. In the pool's initializer it would hang the pool.
+    start_tensorflow()
     try:
         with quiet():
             return job(config)
