@@ -1,5 +1,6 @@
 """The commands as Python functions."""
 
+import numbers
 import os
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,7 @@ def train(
     `train_data` is a path, a DataFrame, an array, or a pair (features, labels); without it, a tfds set is used.
     `target` is a column's name or position, or the labels themselves. Every other flag is a keyword argument.
     """
-    if target is not None and not isinstance(target, str | int):
+    if target is not None and not isinstance(target, str | numbers.Integral):
         if isinstance(train_data, str | os.PathLike | None):
             raise UserError("Labels need features in an array or a DataFrame. For a file, name the target column.")
         train_data, target = (train_data, target), None

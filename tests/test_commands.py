@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+import pty
 import subprocess
 import sys
 
@@ -120,6 +121,15 @@ def test_describe_counts_without_building(pictures_file, picture_run, capsys):
     assert capsys.readouterr().out.split()[-2:] == ["1,000,069,000,003", "1,000,067,000,000"]
     assert main(["describe", f"--model_dir={picture_run.model_dir}"]) == 0
     assert capsys.readouterr().out.split()[-2] == f"{picture_run.model.count_params():,}"
+
+
+def test_a_terminal_gets_a_progress_bar(pictures_file, tmp_path, monkeypatch):
+    screen, terminal = pty.openpty()
+    with os.fdopen(screen, "rb", buffering=0) as shown, os.fdopen(terminal, "w") as stderr:
+        monkeypatch.setattr(sys, "stderr", stderr)
+        assert main([f"--train_data={pictures_file}", "--model=linear", "--epochs=2", f"--model_dir={tmp_path}"]) == 0
+        text = shown.read(10_000).decode()
+    assert "100%|" in text and "2/2" in text and "epoch 1/2" not in text
 
 
 def test_the_flagfile_repeats_a_run_and_another_seed_does_not(binary_run, tmp_path):

@@ -14,15 +14,7 @@ NEUTRAL = {"hidden": (), "dropout": 0, "weight_decay": 0, "label_smoothing": 0, 
 def resolve(config: Config, schema: Schema, train_rows: int, validation_rows: int) -> Config:
     """Return `config` with every open setting filled in."""
     _refuse_what_cannot_take_effect(config, schema, validation_rows)
-    if schema.source == "pictures":
-        recipe = (_linear_on_pictures if config.model == "linear" else _mlp_on_pictures)(config, train_rows)
-    else:
-        recipe = (
-            _linear_on_table(config, train_rows)
-            if config.model == "linear"
-            else _mlp_on_table(config, train_rows, schema)
-        )
-    recipe = NEUTRAL | recipe
+    recipe = NEUTRAL | _recipe(config, schema, train_rows)
     if not validation_rows or schema.task == "regression":
         # Smoothing biases the probabilities, and only a temperature fitted on validation rows repairs that.
         recipe["label_smoothing"] = 0
@@ -39,6 +31,12 @@ def _refuse_what_cannot_take_effect(config: Config, schema: Schema, validation_r
         raise UserError("--label_smoothing has no effect on regression.")
     if config.patience and not validation_rows:
         raise UserError("--patience needs validation rows, and there are too few rows to hold any out.")
+
+
+def _recipe(config: Config, schema: Schema, rows: int) -> dict[str, Any]:
+    if schema.source == "pictures":
+        return _linear_on_pictures(config, rows) if config.model == "linear" else _mlp_on_pictures(config, rows)
+    return _linear_on_table(config, rows) if config.model == "linear" else _mlp_on_table(config, rows, schema)
 
 
 def _epochs_for(steps: int, rows: int, batch_size: int, least: int, most: int) -> int:
@@ -64,14 +62,13 @@ def _linear_on_pictures(config: Config, rows: int) -> dict[str, Any]:
 def _mlp_on_pictures(config: Config, rows: int) -> dict[str, Any]:
     optimizer = config.optimizer or "muon"
     batch_size = config.batch_size or _batch_for(rows, 32, 32, 1024 if optimizer == "muon" else 128)
+    # Smaller batches give noisier directions, which Muon would follow just as far.
+    muon_rate = round(0.17 * math.sqrt(min(1, batch_size / 1024)), 3)
     return {
         "hidden": (256, 128),
         "activation": "relu",
         "optimizer": optimizer,
-        # Smaller batches give noisier directions, which Muon would follow just as far.
-        "learning_rate": {"muon": round(0.17 * math.sqrt(min(1, batch_size / 1024)), 3), "adam": 0.002, "sgd": 0.1}[
-            optimizer
-        ],
+        "learning_rate": {"muon": muon_rate, "adam": 0.002, "sgd": 0.1}[optimizer],
         "schedule": "linear",
         "label_smoothing": 0.1,
         "batch_size": batch_size,

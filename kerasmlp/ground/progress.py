@@ -1,6 +1,7 @@
 """Training's progress: a bar on a terminal, plain lines in a log."""
 
 import math
+import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -18,7 +19,9 @@ LONGEST_SILENCE_SECONDS = 10
 def epoch_display(done: int, epochs: int) -> Iterator[Callable[[Mapping[str, float]], None]]:
     """Yield a function to call with each new row of the history."""
     last_line = time.monotonic()
-    bar = tqdm(total=epochs, initial=done, unit="epoch", dynamic_ncols=True) if is_terminal() else None
+    # tqdm draws nothing on a terminal that reports no size, as a container's may.
+    columns, lines = shutil.get_terminal_size()
+    bar = tqdm(total=epochs, initial=done, unit="epoch", ncols=columns, nrows=lines) if is_terminal() else None
 
     def show(row: Mapping[str, float]) -> None:
         nonlocal last_line
