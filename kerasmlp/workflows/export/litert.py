@@ -1,6 +1,7 @@
 """A LiteRT file that needs only builtin operations."""
 
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -35,7 +36,8 @@ def write(run: Run, path: Path, int8: bool = False) -> list[str]:
     root.weights = list(graph.variables)
     converter = tf.lite.TFLiteConverter.from_concrete_functions([graph], root)
     converter.optimizations = [tf.lite.Optimize.DEFAULT] if int8 else []
-    model = flatbuffer_utils.read_model_from_bytearray(bytearray(converter.convert()))
+    # The schema's type hints make every field optional, and call names str although they are read as bytes.
+    model: Any = flatbuffer_utils.read_model_from_bytearray(bytearray(converter.convert()))
     for entry in model.signatureDefs[0].inputs:
         entry.name = model.subgraphs[0].tensors[entry.tensorIndex].name = names[entry.name.decode()]
     for entry in model.signatureDefs[0].outputs:
