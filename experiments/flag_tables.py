@@ -2,7 +2,7 @@
 
 from experiments.pages import markdown, publish
 from kerasmlp.flags import COMMANDS, flag_help
-from kerasmlp.ground.config import Config, Reading
+from kerasmlp.settings.config import Config, Reading
 
 
 def flag_tables() -> str:

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from kerasmlp.engine.networks import build_linear, build_mlp
-from kerasmlp.ground import console
-from kerasmlp.ground.config import IN_MEMORY, Config
-from kerasmlp.ground.errors import UserError
-from kerasmlp.workflows import training
-from kerasmlp.workflows.prediction import Run
+from kerasmlp import console
+from kerasmlp.settings.config import IN_MEMORY, Config
+from kerasmlp.errors import UserError
+from kerasmlp.commands import training
+from kerasmlp.commands.prediction import Run
 
 __all__ = ["Run", "UserError", "build_linear", "build_mlp", "load", "train"]
 

@@ -7,11 +7,11 @@ from typing import Any
 
 from absl import flags
 
-from kerasmlp.ground.config import Config
-from kerasmlp.ground.errors import UserError, suggest
-from kerasmlp.ground.options import ExportOptions, PredictOptions, ReportOptions, ScoringOptions
-from kerasmlp.ground.search_space import SweepOptions
-from kerasmlp.ground.settings import Settings, as_text
+from kerasmlp.settings.config import Config
+from kerasmlp.errors import UserError, suggest
+from kerasmlp.settings.options import ExportOptions, PredictOptions, ReportOptions, ScoringOptions
+from kerasmlp.settings.search_space import SweepOptions
+from kerasmlp.settings.spec import Settings, as_text
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from kerasmlp import flags
-from kerasmlp.ground.errors import Interrupted, RunError, UserError
-from kerasmlp.startup import start_tensorflow
+from kerasmlp.errors import Interrupted, RunError, UserError
+from kerasmlp.engine.startup import start_tensorflow
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -41,37 +41,37 @@ def main(arguments: Sequence[str]) -> int:
 def _dispatch(command: str, settings: Any) -> str | None:
     """Import a command's workflow only now, so that help and mistakes in flags answer at once."""
     if command == "describe":
-        from kerasmlp.workflows.planning import describe
+        from kerasmlp.commands.planning import describe
 
         return describe(settings)
     start = functools.partial(start_tensorflow, bfloat16=getattr(settings, "precision", "") == "bfloat16")
     if command == "sweep":
-        from kerasmlp.workflows.sweep import sweep
+        from kerasmlp.commands.sweep import sweep
 
         return sweep(settings, start)
     start()
     match command:
         case "train":
-            from kerasmlp.workflows.training import summarise, train
+            from kerasmlp.commands.training import summarise, train
 
             folder = train(settings)
             return summarise(folder) if folder else None
         case "evaluate":
-            from kerasmlp.ground.scores import format_evaluation
-            from kerasmlp.workflows.prediction import evaluate
+            from kerasmlp.model.scores import format_evaluation
+            from kerasmlp.commands.prediction import evaluate
 
             return format_evaluation(evaluate(settings))
         case "predict":
-            from kerasmlp.workflows.prediction import predict
+            from kerasmlp.commands.prediction import predict
 
             predict(settings)
             return None
         case "report":
-            from kerasmlp.workflows.report import report
+            from kerasmlp.commands.report import report
 
             return report(settings)
         case "export":
-            from kerasmlp.workflows.export import export
+            from kerasmlp.commands.export import export
 
             return export(settings)
     raise AssertionError(command)

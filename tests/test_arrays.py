@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 
 from kerasmlp.data import arrays, dataset
-from kerasmlp.ground.config import Config
-from kerasmlp.ground.errors import UserError
-from kerasmlp.ground.schema import Schema
+from kerasmlp.settings.config import Config
+from kerasmlp.errors import UserError
+from kerasmlp.model.schema import Schema
 
 X = np.random.default_rng(0).integers(0, 256, (60, 4, 5), dtype=np.uint8)
 Y = np.arange(60) % 3

@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 from support import PENGUINS, blob_pictures, run_program
 
 import kerasmlp
-from kerasmlp.ground.config import Config
-from kerasmlp.ground.settings import as_text
+from kerasmlp.settings.config import Config
+from kerasmlp.settings.spec import as_text
 from kerasmlp.main import main
 
 PLAIN_KERAS = """

@@ -16,7 +16,7 @@ from PIL import Image, ImageDraw
 from support import PENGUINS, blob_pictures
 
 from experiments.flag_tables import flag_tables
-from kerasmlp.ground.config import Config
+from kerasmlp.settings.config import Config
 from kerasmlp.main import main
 
 ROOT = Path(__file__).parents[1]

@@ -10,7 +10,7 @@ import kerasmlp
 from kerasmlp.data.dataset import Examples
 from kerasmlp.data.encoding import fit_encoding
 from kerasmlp.engine.encoders import build_encoder
-from kerasmlp.ground.schema import Column, Schema
+from kerasmlp.model.schema import Column, Schema
 
 any_number = st.floats(width=32, allow_infinity=False, allow_subnormal=False) | st.just(np.nan)
 

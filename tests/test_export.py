@@ -26,10 +26,10 @@ from support import PENGUINS, blob_pictures, run_program
 
 import kerasmlp
 from kerasmlp.engine.networks import dense_stack
-from kerasmlp.ground.config import ACTIVATIONS
-from kerasmlp.ground.schema import Column, Schema
+from kerasmlp.settings.config import ACTIVATIONS
+from kerasmlp.model.schema import Column, Schema
 from kerasmlp.main import main
-from kerasmlp.workflows.export import checking, litert, onnx, saved_model
+from kerasmlp.commands.export import checking, litert, onnx, saved_model
 
 FORMATS = {"saved_model": "served", "litert": "model.tflite", "onnx": "model.onnx"}
 every_format = pytest.mark.parametrize("format", FORMATS)

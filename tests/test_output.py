@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kerasmlp.data.output import write_predictions
-from kerasmlp.ground.errors import UserError
+from kerasmlp.commands.output import write_predictions
+from kerasmlp.errors import UserError
 
 
 def test_csv_goes_to_standard_output_with_one_header_and_few_quotes(capsys):

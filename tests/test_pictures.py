@@ -5,9 +5,9 @@ import pytest
 from PIL import Image
 
 from kerasmlp.data import pictures, pixels
-from kerasmlp.ground.config import Config
-from kerasmlp.ground.errors import UserError
-from kerasmlp.ground.schema import Schema
+from kerasmlp.settings.config import Config
+from kerasmlp.errors import UserError
+from kerasmlp.model.schema import Schema
 
 RAMP = (np.arange(48, dtype=np.uint8) * 5).reshape(6, 8)
 GREY = Schema("pictures", (6, 8), "binary", ("cat", "dog"))

@@ -15,8 +15,8 @@ import tensorflow as tf
 from support import PENGUINS, PROGRAM, wait_for_checkpoint
 
 from kerasmlp.engine.cluster import connect
-from kerasmlp.ground.config import Config
-from kerasmlp.ground.errors import UserError
+from kerasmlp.settings.config import Config
+from kerasmlp.errors import UserError
 from kerasmlp.main import main
 
 # 432 training rows in batches of 43: the batch does not halve, and the last one, of 2 rows, leaves a replica empty.

@@ -21,10 +21,10 @@ import kerasmlp
 from kerasmlp.data import tfds
 from kerasmlp.data.dataset import Examples
 from kerasmlp.main import main
-from kerasmlp.workflows.recording import read_held_out
-from kerasmlp.workflows.report import measures
-from kerasmlp.workflows.report.diagnosis import diagnose
-from kerasmlp.workflows.report.importance import permutation_importance
+from kerasmlp.commands.recording import read_held_out
+from kerasmlp.commands.report import measures
+from kerasmlp.commands.report.diagnosis import diagnose
+from kerasmlp.commands.report.importance import permutation_importance
 
 ODD_LABELS = ["<script>document.title = 'ran'</script>", "$x_$", "猫と犬", "مرحبا", '"><img src=x>', "{{ 1 + 1 }}"]
 ALWAYS = {"score", "curves", "layers", "data"}

@@ -18,7 +18,7 @@ from support import PENGUINS, PROGRAM, blob_pictures, wait_for_checkpoint
 
 import kerasmlp
 from kerasmlp.engine import checkpoints
-from kerasmlp.ground.run_folder import RunFolder
+from kerasmlp.runs.folder import RunFolder
 from kerasmlp.main import main
 
 EPOCHS = 80

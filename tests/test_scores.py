@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from scipy.special import expit, softmax
 from sklearn import metrics
 
-from kerasmlp.ground.probabilities import fit_temperature, probabilities
-from kerasmlp.ground.schema import Schema
-from kerasmlp.ground.scores import score, trivial_output
+from kerasmlp.model.probabilities import fit_temperature, probabilities
+from kerasmlp.model.schema import Schema
+from kerasmlp.model.scores import score, trivial_output
 
 seeds = st.integers(0, 10**6)
 

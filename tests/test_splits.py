@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kerasmlp.data.splits import split_rows
-from kerasmlp.ground.config import Config
+from kerasmlp.settings.config import Config
 
 
 def test_a_table_sorted_by_class_is_split_in_proportion():

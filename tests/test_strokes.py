@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw
 from sklearn.svm import SVC
 
 from kerasmlp.data import pictures, strokes
-from kerasmlp.ground.schema import Schema, Strokes
+from kerasmlp.model.schema import Schema, Strokes
 
 FORM = Strokes(ground=0, ink=255, extent=20, thickness=2.5)
 SCHEMA = Schema("pictures", (28, 28, 1), "multiclass", tuple(range(10)), strokes=FORM)

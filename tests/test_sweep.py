@@ -17,12 +17,12 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 
 import kerasmlp
 from kerasmlp import flags
-from kerasmlp.ground.config import Config
-from kerasmlp.ground.search_space import Range, SweepOptions, default_space, parse_space
+from kerasmlp.settings.config import Config
+from kerasmlp.settings.search_space import Range, SweepOptions, default_space, parse_space
 from kerasmlp.main import main
-from kerasmlp.workflows.sweep.folder import SweepFolder, Trial
-from kerasmlp.workflows.sweep.proposals import propose
-from kerasmlp.workflows.sweep.trial_process import TrialProcess
+from kerasmlp.commands.sweep.folder import SweepFolder, Trial
+from kerasmlp.commands.sweep.proposals import propose
+from kerasmlp.commands.sweep.trial_process import TrialProcess
 
 # The first trial's rate is too low to learn; of the two that are searched, one diverges.
 SWEEP = [

@@ -6,8 +6,8 @@ import pytest
 
 from kerasmlp.data import tables
 from kerasmlp.data.tables import opening
-from kerasmlp.ground.config import Config
-from kerasmlp.ground.errors import UserError
+from kerasmlp.settings.config import Config
+from kerasmlp.errors import UserError
 
 
 @pytest.fixture

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from kerasmlp.data import tables
 from kerasmlp.data.tables.dates import parse_date
 from kerasmlp.data.tables.numbers import parse_number
-from kerasmlp.ground.config import Config, Reading
-from kerasmlp.ground.errors import UserError
+from kerasmlp.settings.config import Config, Reading
+from kerasmlp.errors import UserError
 
 AREAS = [np.nan if i == 7 else 30.5 + i * 37 % 101 for i in range(40)]
 ROOMS = [2.5 if i == 39 else 1 + i % 5 for i in range(40)]

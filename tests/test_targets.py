@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kerasmlp.data.targets import encode_targets, infer_task
-from kerasmlp.ground.errors import UserError
+from kerasmlp.errors import UserError
 
 RANDOM = np.random.default_rng(0)
 

@@ -28,9 +28,9 @@ from tensorboard.plugin_util import markdown_to_safe_html
 import kerasmlp
 from kerasmlp.data import sources
 from kerasmlp.engine.tensorboard import drawings, inspection, summaries
-from kerasmlp.ground.errors import RunError
-from kerasmlp.ground.run_folder import RunFolder
-from kerasmlp.workflows import recording, training
+from kerasmlp.errors import RunError
+from kerasmlp.runs.folder import RunFolder
+from kerasmlp.commands import recording, training
 
 LABELS = ["<script>x</script>", "![a](b) | *c*", "犬\t$x_$"]
 PRIVATE = "PrivateLevel"

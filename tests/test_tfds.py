@@ -14,8 +14,8 @@ import tensorflow_datasets
 
 from kerasmlp.data import tfds, tfds_decoding
 from kerasmlp.data.array_cache import cached
-from kerasmlp.ground.config import Config
-from kerasmlp.ground.errors import UserError
+from kerasmlp.settings.config import Config
+from kerasmlp.errors import UserError
 
 FEATURES = tensorflow_datasets.features
 PIXELS = np.random.default_rng(0).integers(0, 256, (40, 6, 5, 1), dtype=np.uint8)

@@ -1,1 +1,1 @@
-"""Every source of examples becomes the same small `Dataset` of arrays plus a schema."""
+"""Readers, which turn every source into `Rows`, and the step that splits them."""

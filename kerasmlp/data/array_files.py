@@ -11,7 +11,7 @@ from typing import IO
 
 import numpy as np
 
-from kerasmlp.ground.errors import UserError
+from kerasmlp.errors import UserError
 
 TRAINING_NAMES = [("x_train", "y_train"), ("train_images", "train_labels"), ("train_x", "train_y")]
 TEST_NAMES = [("x_test", "y_test"), ("test_images", "test_labels"), ("test_x", "test_y")]

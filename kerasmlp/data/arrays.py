@@ -13,9 +13,9 @@ from kerasmlp.data.array_cache import spool
 from kerasmlp.data.assembly import assemble, duplicate_groups
 from kerasmlp.data.dataset import WINDOW_BYTES, Dataset, Examples, Inputs
 from kerasmlp.data.targets import encode_targets, infer_task
-from kerasmlp.ground.config import Config
-from kerasmlp.ground.errors import UserError
-from kerasmlp.ground.schema import Schema
+from kerasmlp.settings.config import Config
+from kerasmlp.errors import UserError
+from kerasmlp.model.schema import Schema
 
 Source = str | os.PathLike | tuple[Any, Any]
 LARGEST_FLOAT32 = float(np.finfo(np.float32).max)

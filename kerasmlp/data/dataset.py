@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from kerasmlp.ground.schema import Schema
+from kerasmlp.model.schema import Schema
 
 WINDOW_BYTES = 32 * 2**20
 

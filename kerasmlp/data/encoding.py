@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kerasmlp.data.dataset import Examples
-from kerasmlp.ground.schema import Schema
+from kerasmlp.model.schema import Schema
 
 SAMPLE_VALUES = 4_000_000
 QUANTILE_BINS = 24

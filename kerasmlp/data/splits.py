@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from kerasmlp.ground.config import Config
-from kerasmlp.ground.schema import Task
+from kerasmlp.settings.config import Config
+from kerasmlp.model.schema import Task
 
 DEFAULT_TEST_SPLIT = 0.2
 REGRESSION_STRATA = 10

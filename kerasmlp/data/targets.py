@@ -1,16 +1,14 @@
 """Inferring the task from the target's values, and turning those values into class indices or numbers."""
 
 import re
-import unicodedata
-from decimal import Decimal
 
 import numpy as np
 
-from kerasmlp.ground.errors import UserError, suggest
-from kerasmlp.ground.schema import Label, Task
+from kerasmlp.errors import UserError, suggest
+from kerasmlp.model.labels import as_number, meaning, spelling
+from kerasmlp.model.schema import Label, Task
 
 MAX_CLASSES = 10_000
-NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,4})?"
 LEADING_ZERO = r"0[0-9]+"
 # Of two classes, one that starts so is the negative one, whatever the alphabet says.
 NEGATIVE = re.compile(r"(no|not|non|none|nein|nee|nej|false|neg|negative|absent|normal)([\W_]|$)|-$", re.IGNORECASE)
@@ -31,8 +29,8 @@ def infer_task(values: np.ndarray, task: str, name: str) -> tuple[Task, tuple[La
             f"The target {name!r} has {len(labels):,} different values in {len(values):,} rows, too many to be classes "
             f"(the limit is {MAX_CLASSES:,}, and classes must repeat). Check --target, or use --task=regression."
         )
-    if all(_number(label) is not None for label in labels):
-        classes = sorted(labels, key=lambda label: (_number(label), str(label)))
+    if all(as_number(label) is not None for label in labels):
+        classes = sorted(labels, key=lambda label: (as_number(label), str(label)))
     else:
         classes = sorted(labels, key=lambda label: (str(label).casefold(), str(label)))
         if len(classes) == 2:
@@ -48,12 +46,12 @@ def encode_targets(values: np.ndarray, task: Task, classes: tuple[Label, ...], n
     labels, codes = _distinct(values, name)
     if task == "regression":
         for label in labels:
-            if _number(label) is None:
+            if as_number(label) is None:
                 raise UserError(f"Regression needs numbers, but the target {name!r} holds {label!r}.")
         return encode_targets(np.array([float(label) for label in labels])[codes], task, classes, name)
-    exact = {_spelling(label): index for index, label in enumerate(classes)}
+    exact = {spelling(label): index for index, label in enumerate(classes)}
     loose = {meaning(label): index for index, label in enumerate(classes)}
-    indices = [exact.get(_spelling(label), loose.get(meaning(label))) for label in labels]
+    indices = [exact.get(spelling(label), loose.get(meaning(label))) for label in labels]
     if None in indices:
         unseen, known = str(labels[indices.index(None)]), [str(label) for label in classes]
         raise UserError(
@@ -79,10 +77,10 @@ def _distinct(values: np.ndarray, name: str) -> tuple[list[Label], np.ndarray]:
             raise UserError(
                 f"The target {name!r} holds {label!r}; every example needs a number or a text as its label."
             )
-        index[value] = by_spelling.setdefault(_spelling(label), len(labels))
+        index[value] = by_spelling.setdefault(spelling(label), len(labels))
         if index[value] == len(labels):
             labels.append(label)
-        elif label == _spelling(label):
+        elif label == spelling(label):
             labels[index[value]] = label
     return labels, np.fromiter(map(index.__getitem__, rows), np.intp, len(rows))
 
@@ -96,7 +94,7 @@ def _are_amounts(labels: list[Label], counts: np.ndarray) -> bool:
     """Tell quantities from class codes, which are whole, start near 0, and are few or else evenly used."""
     if len(labels) == 2:
         return False
-    if any(isinstance(x, str) and (_number(x) is None or re.fullmatch(LEADING_ZERO, x)) for x in labels):
+    if any(isinstance(x, str) and (as_number(x) is None or re.fullmatch(LEADING_ZERO, x)) for x in labels):
         return False
     numbers = np.array([float(label) for label in labels])
     counts = counts[np.argsort(numbers)]
@@ -107,19 +105,3 @@ def _are_amounts(labels: list[Label], counts: np.ndarray) -> bool:
     # Counts of things, unlike codes, thin out steadily towards their largest value.
     tail = counts[counts.argmax() :]
     return bool(len(tail) >= 5 and (np.diff(tail) <= 2).all() and tail[-2] * 10 < tail[0])
-
-
-def _number(label: Label) -> Decimal | None:
-    text = str(int(label) if isinstance(label, bool) else label).strip()
-    return Decimal(text) if re.fullmatch(NUMBER, text) else None
-
-
-def _spelling(label: Label) -> str:
-    """1 and 1.0 are one class, but 01 and 1, or 1.1 and 1.10, may be different codes."""
-    return re.sub(r"^(-?[0-9]+)\.0+$", r"\1", unicodedata.normalize("NFKC", str(label)).strip())
-
-
-def meaning(label: Label) -> Decimal | int | str:
-    """Return what is left of a label when its case and the spelling of a number are set aside."""
-    number, text = _number(label), _spelling(label).casefold()
-    return {"false": 0, "true": 1}.get(text, text) if number is None else number

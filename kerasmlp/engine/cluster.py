@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from kerasmlp.ground.config import Config
-from kerasmlp.ground.console import note
-from kerasmlp.ground.errors import RunError, UserError
+from kerasmlp.settings.config import Config
+from kerasmlp.console import note
+from kerasmlp.errors import RunError, UserError
 
 LOST_WORKER_ERRORS = (
     tf.errors.UnavailableError,

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from kerasmlp.ground.schema import Task
+from kerasmlp.model.schema import Task
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import keras
 
-from kerasmlp.ground import files
-from kerasmlp.ground.errors import UserError
-from kerasmlp.ground.schema import Schema
+from kerasmlp.runs import files
+from kerasmlp.errors import UserError
+from kerasmlp.model.schema import Schema
 
 # No level can equal this, since readers trim the space around a level.
 UNSEEN_LEVEL = " unseen "

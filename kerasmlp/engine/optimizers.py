@@ -6,7 +6,7 @@ import keras
 import tensorflow as tf
 
 from kerasmlp.engine.weights import product
-from kerasmlp.ground.config import Config
+from kerasmlp.settings.config import Config
 
 WARM_UP = 0.05
 MUON_MOMENTUM = 0.7

@@ -11,7 +11,7 @@ from kerasmlp.engine.networks import encode
 from kerasmlp.engine.noise import Noise
 from kerasmlp.engine.warps import warp
 from kerasmlp.engine.weights import Weights
-from kerasmlp.ground.config import Config
+from kerasmlp.settings.config import Config
 
 
 class Batch(NamedTuple):

@@ -17,10 +17,10 @@ from kerasmlp.engine.networks import build_mlp
 from kerasmlp.engine.optimizers import Schedule, build_optimizer
 from kerasmlp.engine.step import Step
 from kerasmlp.engine.weights import Weights, fit_whitening
-from kerasmlp.ground.config import Config
-from kerasmlp.ground.errors import Diverged
-from kerasmlp.ground.probabilities import fit_temperature
-from kerasmlp.ground.scores import quick_scores
+from kerasmlp.settings.config import Config
+from kerasmlp.errors import Diverged
+from kerasmlp.model.probabilities import fit_temperature
+from kerasmlp.model.scores import quick_scores
 
 
 class Trainer:

@@ -11,7 +11,7 @@ from kerasmlp.data.tables.dates import is_date, read_dates
 from kerasmlp.data.tables.numbers import SAMPLE, finite, is_number, plain_numbers, read_numbers
 from kerasmlp.data.tables.table import MISSING, NO_VALUE, Table, distinct, is_text
 from kerasmlp.data.targets import LEADING_ZERO
-from kerasmlp.ground.schema import Column
+from kerasmlp.model.schema import Column
 
 MAX_LEVELS = 256
 ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|zip|zip_?code|post_?code)$)|[a-z](Id|ID)$|^Unnamed: 0$")

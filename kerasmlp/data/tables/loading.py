@@ -11,16 +11,16 @@ import pyarrow as pa
 
 from kerasmlp.data.dataset import Dataset, Examples
 from kerasmlp.data.splits import split_rows
-from kerasmlp.data.tables.giveaways import find_giveaways
+from kerasmlp.data.tables.leaks import find_giveaways
 from kerasmlp.data.tables.kinds import MAX_LEVELS, Feature, read_as_code, read_feature, why_constant, why_useless
 from kerasmlp.data.tables.layout import Expected
 from kerasmlp.data.tables.matching import column_labels, find_column, given_labels, name_finder, read_examples, stack
 from kerasmlp.data.tables.opening import read_whole
 from kerasmlp.data.tables.table import MISSING, Table, distinct, fold, is_text, listing
 from kerasmlp.data.targets import encode_targets, infer_task
-from kerasmlp.ground.config import Config
-from kerasmlp.ground.errors import UserError, suggest
-from kerasmlp.ground.schema import Label, Schema, Task
+from kerasmlp.settings.config import Config
+from kerasmlp.errors import UserError, suggest
+from kerasmlp.model.schema import Label, Schema, Task
 
 POSITION = re.compile(r"-?[0-9]+")
 TOTAL = re.compile(r"((grand |sub)?totals?|sum):?", re.IGNORECASE)

@@ -14,10 +14,10 @@ from kerasmlp.data.tables.numbers import read_numbers
 from kerasmlp.data.tables.opening import read_pieces, read_whole
 from kerasmlp.data.tables.table import MISSING, Table, distinct, fold, is_text, listing, unnamed
 from kerasmlp.data.targets import encode_targets, meaning
-from kerasmlp.ground import console
-from kerasmlp.ground.config import Reading
-from kerasmlp.ground.errors import UserError, suggest
-from kerasmlp.ground.schema import Column, Label, Schema
+from kerasmlp import console
+from kerasmlp.settings.config import Reading
+from kerasmlp.errors import UserError, suggest
+from kerasmlp.model.schema import Column, Label, Schema
 
 
 def read_inputs(source: Any, schema: Schema, reading: Reading) -> Iterator[Inputs]:

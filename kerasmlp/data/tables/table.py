@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from kerasmlp.ground.config import Reading
-from kerasmlp.ground.errors import UserError
+from kerasmlp.settings.config import Reading
+from kerasmlp.errors import UserError
 
 MAX_COLUMNS = 20_000
 MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n"})

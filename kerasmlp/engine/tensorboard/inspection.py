@@ -13,8 +13,8 @@ from kerasmlp.engine.networks import dense_stack, encode
 from kerasmlp.engine.tensorboard import drawings, summaries
 from kerasmlp.engine.tensorboard.summaries import Summary, histogram, image, scalar, table
 from kerasmlp.engine.trainer import Trainer
-from kerasmlp.ground.probabilities import predicted_classes, probabilities
-from kerasmlp.ground.schema import Schema
+from kerasmlp.model.probabilities import predicted_classes, probabilities
+from kerasmlp.model.schema import Schema
 
 INSPECTIONS = 6
 SAMPLE_ROWS = 256

@@ -20,12 +20,12 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.util.tensor_util import make_tensor_proto
 
-from kerasmlp.ground import files
-from kerasmlp.ground.config import Config
-from kerasmlp.ground.console import note
-from kerasmlp.ground.errors import RunError
-from kerasmlp.ground.run_folder import CIRCUMSTANCES
-from kerasmlp.ground.settings import as_text
+from kerasmlp.runs import files
+from kerasmlp.settings.config import Config
+from kerasmlp.console import note
+from kerasmlp.errors import RunError
+from kerasmlp.runs.folder import CIRCUMSTANCES
+from kerasmlp.settings.spec import as_text
 
 BUCKETS = 30
 # Ends the names of files that describe the finished model, not an epoch.

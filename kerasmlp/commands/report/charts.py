@@ -1,0 +1,127 @@
+"""Charts and small pictures, as data URLs. Users' text stays out of them: the browser has the fonts for it."""
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.colors import PowerNorm
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+from PIL import Image
+
+from kerasmlp.commands.report.measures import THRESHOLDS, Decisions, Reliability, share_interval
+
+BLUE, ORANGE, GREY, PALE = "#2563c9", "#d9730d", "#667085", "#e6e9ee"
+SIZE = (4.8, 3.1)
+SHARE_LIMITS = (-0.02, 1.02)
+MOST_POINTS = 3000
+MOST_CELLS = 200
+THUMBNAIL_SIZE = (96, 96)
+
+
+def learning_curve(history: Sequence[Mapping[str, float]], name: str, label: str, kept_epoch: int) -> str:
+    # RMSE has the row to itself.
+    axes = _axes("epoch", label, (9.9, 3.1) if name == "rmse" else SIZE)
+    epochs = [row["epoch"] for row in history]
+    for key, split, colour in ((name, "training", ORANGE), (f"val_{name}", "validation", BLUE)):
+        if key in history[0]:
+            marker = "o" if len(epochs) <= 20 else ""
+            axes.plot(epochs, [row[key] for row in history], color=colour, marker=marker, markersize=4, label=split)
+    if kept_epoch < len(epochs):
+        axes.axvline(kept_epoch, color=GREY, linestyle=":", label="kept epoch")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+    if name == "accuracy":
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return _svg(axes)
+
+
+def reliability_diagram(before: Reliability | None, after: Reliability) -> str:
+    axes = _share_axes("probability given", "share that came true")
+    if before:
+        axes.plot(before.claimed, before.observed, "o-", color=ORANGE, markersize=3, lw=1, label="before scaling")
+    axes.vlines(after.claimed, *share_interval(after.observed, after.rows), color=BLUE, alpha=0.25, linewidth=4)
+    axes.plot(after.claimed, after.observed, "o-", color=BLUE, markersize=4, label="as saved")
+    return _svg(axes)
+
+
+def roc(curve: Decisions) -> str:
+    axes = _share_axes("false positive rate", "true positive rate (recall)")
+    axes.plot(curve.false_alarms, curve.recall, color=BLUE)
+    return _svg(axes)
+
+
+def by_threshold(curve: Decisions, suggested: float | None) -> str:
+    axes = _axes("threshold", "precision and recall")
+    axes.plot(THRESHOLDS, curve.precision, color=BLUE, label="precision")
+    axes.plot(THRESHOLDS, curve.recall, color=ORANGE, label="recall")
+    if suggested:
+        axes.axvline(suggested, color=GREY, linestyle=":", label="suggested")
+    axes.set(xlim=SHARE_LIMITS, ylim=SHARE_LIMITS)
+    return _svg(axes)
+
+
+def scatter(x: np.ndarray, y: np.ndarray, labels: tuple[str, str], slope: float) -> str:
+    """At most MOST_POINTS of the points, around the line on which they would ideally lie."""
+    axes = _axes(*labels)
+    some = np.random.default_rng(0).permutation(len(x))[:MOST_POINTS]
+    axes.scatter(x[some], y[some], s=12, color=BLUE, alpha=0.7 if len(x) < 300 else 0.25, lw=0, rasterized=True)
+    middle = float(np.median(x))
+    axes.axline((middle, slope * middle), slope=slope, color=GREY, linestyle="--", linewidth=1)
+    return _svg(axes)
+
+
+def confusion_overview(targets: np.ndarray, predicted: np.ndarray, classes: int) -> str:
+    axes = _axes("predicted class, by position", "actual class, by position", (4.8, 4.0))
+    counts = np.histogram2d(targets, predicted, min(classes, MOST_CELLS), [(0, classes)] * 2)[0]
+    shares = counts / np.maximum(1, counts.sum(axis=1, keepdims=True))
+    extent = (0.5, classes + 0.5, classes + 0.5, 0.5)
+    image = axes.imshow(shares, cmap="Blues", norm=PowerNorm(0.5, 0, 1), extent=extent, interpolation="nearest")
+    axes.figure.colorbar(image, shrink=0.75, format=PercentFormatter(1), label="share of the actual class")
+    axes.grid(False)
+    return _svg(axes)
+
+
+def picture(pixels: np.ndarray) -> str:
+    """`pixels` is (height, width, channels), from 0 to 1."""
+    colours = pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., 0]
+    image, content = Image.fromarray(np.rint(255 * colours).astype(np.uint8)), io.BytesIO()
+    image.thumbnail(THUMBNAIL_SIZE)
+    image.save(content, "png")
+    return _data_url("image/png", content)
+
+
+def weight_picture(weights: np.ndarray) -> str:
+    """Red above zero and blue below; for colour pictures, colours around grey."""
+    levels = np.clip(0.5 + weights / (2 * np.quantile(np.abs(weights), 0.995) or 1), 0, 1)
+    return picture(levels if weights.shape[2] >= 3 else colormaps["RdBu_r"](levels[..., 0]))
+
+
+def _axes(x_label: str, y_label: str, size: tuple[float, float] = SIZE) -> Axes:
+    axes = Figure(size, layout="constrained").subplots()
+    axes.set(xlabel=x_label, ylabel=y_label, axisbelow=True)
+    axes.spines[:].set_visible(False)
+    axes.tick_params(length=0, labelcolor=GREY, labelsize=9)
+    axes.grid(color=PALE)
+    return axes
+
+
+def _share_axes(x_label: str, y_label: str) -> Axes:
+    axes = _axes(x_label, y_label)
+    axes.plot([0, 1], [0, 1], color=GREY, linestyle="--", linewidth=1)
+    axes.set(xlim=SHARE_LIMITS, ylim=SHARE_LIMITS)
+    return axes
+
+
+def _svg(axes: Axes) -> str:
+    if axes.get_legend_handles_labels()[1]:
+        axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False, fontsize=9, borderaxespad=0)
+    content = io.BytesIO()
+    axes.figure.figure.savefig(content, format="svg", dpi=200, metadata={"Date": None})
+    return _data_url("image/svg+xml", content)
+
+
+def _data_url(kind: str, content: io.BytesIO) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content.getvalue()).decode()}"

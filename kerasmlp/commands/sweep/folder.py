@@ -1,0 +1,70 @@
+"""The folder that holds a sweep: the record of its trials, a run folder for each, and the winner's as `best`."""
+
+import dataclasses
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from kerasmlp.errors import UserError
+from kerasmlp.runs.folder import RunFolder, differences
+
+
+@dataclass(frozen=True)
+class Trial:
+    number: int
+    # The searched flags' values, as they are written after --name=.
+    values: dict[str, str]
+    seconds: float
+    # The loss and the headline score on the validation rows, or else why there are none.
+    scores: dict[str, float]
+    failure: str = ""
+
+    @property
+    def loss(self) -> float:
+        return self.scores.get("loss", float("inf"))
+
+
+def ranked(trials: list[Trial]) -> list[Trial]:
+    """Best first. Of equals, the earlier trial wins."""
+    return sorted(trials, key=lambda trial: trial.loss)
+
+
+class SweepFolder(RunFolder):
+    """Every step here can be repeated, so a sweep that is killed between two of them loses nothing."""
+
+    def __init__(self, path: str | Path) -> None:
+        super().__init__(path)
+        self.record_file = self.path / "sweep.json"
+        self.best = RunFolder(self.path / "best")
+
+    def read_trials(self, identity: dict[str, str]) -> list[Trial]:
+        """Pass only if the folder is new, empty, or holds this very sweep."""
+        if not self.record_file.is_file():
+            if self.path.is_file() or any(not entry.name.startswith(".") for entry in self.path.glob("*")):
+                raise UserError(f"{self.path} is in use and holds no sweep. Give --model_dir a new or empty folder.")
+            return []
+        record = self._read_json(self.record_file)
+        if changed := differences(identity, record["identity"]):
+            raise UserError(f"{self.path} already holds another sweep: {changed}. Choose a new --model_dir.")
+        return [Trial(**trial) for trial in record["trials"]]
+
+    def write_trials(self, identity: dict[str, str], trials: list[Trial]) -> None:
+        self._write_json(self.record_file, {"identity": identity, "trials": list(map(dataclasses.asdict, trials))})
+
+    def of_trial(self, number: int) -> RunFolder:
+        return RunFolder(self.path / "trials" / f"{number:03d}")
+
+    def discard_beaten_models(self, trials: list[Trial]) -> None:
+        """Leave the trials that are not the best with their flags, scores and events alone."""
+        leader, *beaten = ranked(trials)
+        # `best` is a beaten trial's folder if a larger budget has found a new leader.
+        displaced = self.best.path.exists() and self.of_trial(leader.number).path.exists()
+        for trial in beaten:
+            folder = self.of_trial(trial.number)
+            if displaced and trial.scores and not folder.path.exists():
+                self.best.path.rename(folder.path)
+                displaced = False
+            shutil.rmtree(folder.checkpoints, ignore_errors=True)
+            projected = [path for path in folder.path.glob("validation/*") if "tfevents" not in path.name]
+            for path in (folder.model_file, folder.held_out_file, *projected):
+                path.unlink(missing_ok=True)

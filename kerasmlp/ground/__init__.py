@@ -1,1 +1,0 @@
-"""Settings, the run folder, scores and errors. Nothing here imports TensorFlow."""

@@ -1,0 +1,95 @@
+"""The rows that every reader gives, and that a model is fitted on or applied to."""
+
+import mmap
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from kerasmlp.model.schema import Schema
+
+WINDOW_BYTES = 32 * 2**20
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The rows at `index` of some arrays. Subsets share the arrays, which may be mapped from disk."""
+
+    schema: Schema
+    # uint8 for pictures, float64 for a table, float32 or float64 for an array, or a CSR matrix.
+    values: Any
+    index: np.ndarray
+    targets: np.ndarray | None = None
+    # By column position: the different texts that a category's or a text's values point into.
+    texts: Mapping[int, Sequence[str]] = field(default_factory=dict)
+    # Each row's number in its source, from 0, where the reader left some rows out.
+    source_rows: np.ndarray | None = None
+    weights: np.ndarray | None = None
+    # Whole numbers that are equal within a group, and float64 that rises with time.
+    groups: np.ndarray | None = None
+    time: np.ndarray | None = None
+    # Columns that `predict` copies ahead of its own: pictures' file names, and those named by --keep.
+    kept: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def whole(cls, schema: Schema, values: Any, targets: np.ndarray | None = None, **more: Any) -> "Rows":
+        return cls(schema, values, np.arange(values.shape[0]), targets, **more)
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __getitem__(self, positions: np.ndarray | slice) -> "Rows":
+        return replace(self, index=self.index[positions])
+
+    @property
+    def row_bytes(self) -> int:
+        stored = self.values.data if self.schema.source == "sparse" else self.values
+        return max(1, stored.nbytes // max(1, self.values.shape[0]))
+
+    def sample(self, most: int) -> "Rows":
+        """Return at most `most` of the rows, the same ones on every call."""
+        if most >= len(self):
+            return self
+        return self[np.sort(np.random.default_rng(0).choice(len(self), most, replace=False))]
+
+    def read_targets(self) -> np.ndarray:
+        assert self.targets is not None
+        return np.asarray(self.targets[self.index])
+
+    def read_weights(self) -> np.ndarray:
+        return np.ones(len(self)) if self.weights is None else self.weights[self.index]
+
+    def read_source_rows(self) -> np.ndarray:
+        return self.index if self.source_rows is None else self.source_rows[self.index]
+
+    def read_features(self) -> Any:
+        if self.schema.source == "sparse":
+            return self.values[self.index]
+        mapping = self.values.base
+        if not (isinstance(mapping, mmap.mmap) and hasattr(mapping, "madvise") and len(mapping) > 2 * WINDOW_BYTES):
+            in_order = len(self) and self.index[-1] - self.index[0] == len(self) - 1 and (np.diff(self.index) == 1).all()
+            return np.asarray(self.values[self.index[0] : self.index[-1] + 1] if in_order else self.values[self.index])
+        # Go through a large file a window at a time and hand its pages back, so that memory follows the rows asked for.
+        features = np.empty((len(self), *self.values.shape[1:]), self.values.dtype)
+        order = np.argsort(self.index, kind="stable")
+        windows = self.index[order] * self.row_bytes // WINDOW_BYTES
+        for positions in np.split(order, np.flatnonzero(np.diff(windows)) + 1):
+            features[positions] = self.values[self.index[positions]]
+            mapping.madvise(mmap.MADV_DONTNEED)
+        return features
+
+    def pieces(self, most: int | None = None) -> Iterator["Rows"]:
+        """Yield the rows in order, in pieces of bounded size and of at most `most` rows."""
+        size = max(1, min(WINDOW_BYTES // self.row_bytes, most or len(self)))
+        return (self[start : start + size] for start in range(0, len(self), size))
+
+
+def spool(pieces: Iterable[np.ndarray], dtype: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """Join the pieces in a mapped file with no name, so that users' data neither fills memory nor outlives the run."""
+    with tempfile.TemporaryFile() as file:
+        for piece in pieces:
+            file.write(np.ascontiguousarray(piece, dtype).data)
+        file.flush()
+        return np.memmap(file, dtype, "r", shape=shape)

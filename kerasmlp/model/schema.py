@@ -1,0 +1,87 @@
+"""What a model takes in and gives out. It is stored with the model, so that prediction never guesses again."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+Task = Literal["regression", "binary", "multiclass"]
+Label = str | int | float | bool
+
+
+@dataclass(frozen=True)
+class Column:
+    """One column of a table, and how its cells are read.
+
+    In `Rows.values` a number is itself, a date is days since 1970 in UTC, and a time of day is a share of a day; all
+    are NaN where missing. A category or a text is its position in `Rows.texts`, where "" is missing.
+    """
+
+    name: str
+    kind: Literal["number", "date", "time", "category", "text"]
+    # "dmy" or "mdy", where training read dates such as 01/02/2024.
+    date_order: str = ""
+    # The kg of a column written as 12.5 kg.
+    unit: str = ""
+
+    # The rest is fitted on the training rows: a category's levels or a text's vocabulary, and a number's range.
+    levels: tuple[str, ...] = ()
+    low: float = 0.0
+    high: float = 0.0
+
+
+@dataclass(frozen=True)
+class Strokes:
+    """The form of training pictures that are centred strokes on a plain ground, as MNIST's are."""
+
+    # Grey levels from 0 to 255.
+    ground: float
+    ink: float
+    # In pixels: the longer side of the box around the strokes, and the width of a stroke.
+    extent: float
+    thickness: float
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The form of the features, and the meaning of the outputs.
+
+    `pictures` are uint8 pixels from 0 to 255. An `array` holds numbers of any shape, NaN where missing, and `sparse`
+    ones are a SciPy CSR matrix. A `table` has named `columns`. Targets are int32 indices into `classes`, or float64
+    in the target's own units.
+    """
+
+    source: Literal["pictures", "array", "sparse", "table"]
+    input_shape: tuple[int, ...]
+    task: Task
+    # For a binary task, the second class is the positive one.
+    classes: tuple[Label, ...] = ()
+    columns: tuple[Column, ...] = ()
+    target: str | None = None
+    # Every column of the training table in order, to match a file with no header by position.
+    file_columns: tuple[str, ...] = ()
+    # The names of the columns behind `Rows.weights`, `Rows.groups` and `Rows.time`.
+    weights: str | None = None
+    group: str | None = None
+    time: str | None = None
+
+    strokes: Strokes | None = None
+
+    # What was read and what was left out, a line each.
+    account: tuple[str, ...] = ()
+    # What a reader of the score must know, such as columns that give the target away.
+    caveats: tuple[str, ...] = ()
+
+    @property
+    def has_pictures(self) -> bool:
+        """Whether the rows have a height and a width, and so can be drawn and warped."""
+        return self.source == "pictures" and len(self.input_shape) > 1
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        """Invert `dataclasses.asdict` after a trip through JSON."""
+        columns = tuple(Column(**with_tuples(column)) for column in stored["columns"])
+        strokes = Strokes(**stored["strokes"]) if stored["strokes"] else None
+        return cls(**with_tuples(stored | {"columns": columns, "strokes": strokes}))
+
+
+def with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}

@@ -1,5 +1,0 @@
-"""`export`: a run's model as a SavedModel, LiteRT or ONNX file, checked in that format's own runtime."""
-
-from kerasmlp.workflows.export.command import export
-
-__all__ = ["export"]

@@ -1,5 +1,0 @@
-"""`sweep`: a search over settings. Nothing here imports TensorFlow into the sweep's own process."""
-
-from kerasmlp.workflows.sweep.search import sweep
-
-__all__ = ["sweep"]
