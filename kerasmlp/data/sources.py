@@ -18,6 +18,7 @@ from kerasmlp.settings.config import IN_MEMORY, TABLE_SETTINGS, Config, Reading
 
 # Imported on use, since DuckDB, Arrow and Pillow would slow every other start.
 READERS = {"tables": "tables", "pictures": "pictures.reading", "arrays": "arrays", "tfds": "pictures.tfds"}
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".pgm", ".ppm")
 PATH_SETTINGS = ("train_data", "validation_data", "test_data", "data_dir", "init_from")
 
 
@@ -73,7 +74,7 @@ def _as_source(source: Any) -> Any:
 
 def _kind(source: Any) -> str:
     if isinstance(source, Path):
-        if source.is_dir() or source.suffix.lower() in _reader("pictures").SUFFIXES:
+        if source.is_dir() or source.suffix.lower() in PICTURE_SUFFIXES:
             return "pictures"
         return "arrays" if source.suffix.lower() in (".npy", ".npz") else "tables"
     features = source[0] if isinstance(source, tuple) else source

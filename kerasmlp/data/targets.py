@@ -10,20 +10,24 @@ from kerasmlp.model.schema import Label, Task
 
 MAX_CLASSES = 10_000
 LEADING_ZERO = r"0[0-9]+"
+POSITIVE = re.compile(r"(y|yes|ja|oui|s[ií]|true|pos|positive|\+)$", re.IGNORECASE)
 # Of two classes, one that starts so is the negative one, whatever the alphabet says.
 NEGATIVE = re.compile(r"(no|not|non|none|nein|nee|nej|false|neg|negative|absent|normal)([\W_]|$)|-$", re.IGNORECASE)
 
 
-def infer_task(values: np.ndarray, task: str, name: str) -> tuple[Task, tuple[Label, ...]]:
+def infer_task(values: np.ndarray, task: str, name: str, positive: str | None = None) -> tuple[Task, tuple[Label, ...]]:
     """Return the task, which `task` dictates unless it is "auto", and the classes in the order of the outputs."""
     labels, codes = _distinct(values, name)
     if len(labels) < 2:
         found = f"only one value, {labels[0]!r}" if labels else "no values"
         raise UserError(f"The target {name!r} has {found}, so there is nothing to learn.")
     if task == "regression" or (task == "auto" and _are_amounts(labels, np.bincount(codes))):
+        if positive is not None:
+            raise UserError(f"--positive needs two classes, but the target {name!r} is a quantity.")
         return "regression", ()
-    if task == "binary" and len(labels) > 2:
-        raise UserError(f"--task=binary needs two classes, but the target {name!r} has {len(labels):,}.")
+    if (task == "binary" or positive is not None) and len(labels) > 2:
+        flag = "--task=binary" if positive is None else "--positive"
+        raise UserError(f"{flag} needs two classes, but the target {name!r} has {len(labels):,}.")
     if len(labels) > MAX_CLASSES or len(labels) > max(20, 0.8 * len(values)):
         raise UserError(
             f"The target {name!r} has {len(labels):,} different values in {len(values):,} rows, too many to be classes "
@@ -33,8 +37,11 @@ def infer_task(values: np.ndarray, task: str, name: str) -> tuple[Task, tuple[La
         classes = sorted(labels, key=lambda label: (as_number(label), str(label)))
     else:
         classes = sorted(labels, key=lambda label: (str(label).casefold(), str(label)))
-        if len(classes) == 2:
-            classes.sort(key=lambda label: not NEGATIVE.match(str(label)))
+    if len(classes) == 2:
+        rows = dict(zip(labels, np.bincount(codes).tolist(), strict=True))
+        classes.sort(key=lambda label: (_sign(label, classes), -rows[label]))
+        if positive is not None and encode_targets(np.array([positive]), "binary", tuple(classes), name) == 0:
+            classes.reverse()
     return "binary" if len(classes) == 2 and task != "multiclass" else "multiclass", tuple(classes)
 
 
@@ -59,6 +66,13 @@ def encode_targets(values: np.ndarray, task: Task, classes: tuple[Label, ...], n
             f"({', '.join(known[:10])}{', ...' * (len(known) > 10)}).{suggest(unseen, known)}"
         )
     return np.array(indices, np.int32)[codes]
+
+
+def _sign(label: Label, pair: list[Label]) -> int:
+    """Return 1 for a label that is positive by its meaning, -1 for a negative one, and else 0."""
+    if {*map(meaning, pair)} in ({0, 1}, {-1, 1}):
+        return int(meaning(label))
+    return bool(POSITIVE.match(str(label))) - bool(NEGATIVE.match(str(label)))
 
 
 def _distinct(values: np.ndarray, name: str) -> tuple[list[Label], np.ndarray]:

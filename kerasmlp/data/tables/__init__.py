@@ -1,6 +1,6 @@
-"""CSV files, Parquet files and DataFrames, read as the float32 matrix that `schema.Column` describes."""
+"""Tables from files and from memory, read as the float64 matrix that `schema.Column` describes."""
 
-from kerasmlp.data.tables.loading import load
-from kerasmlp.data.tables.matching import read_examples, read_inputs
+from kerasmlp.data.tables.loading import read_training
+from kerasmlp.data.tables.matching import read_inputs, read_labelled
 
-__all__ = ["load", "read_examples", "read_inputs"]
+__all__ = ["read_inputs", "read_labelled", "read_training"]

@@ -39,6 +39,19 @@ def parse_date(text: str, order: str) -> float | None:
     return ((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - EPOCH) / DAY
 
 
+def parse_time(text: str) -> float | None:
+    """Return a time of day as a share of the day."""
+    return parse_date(f"1970-01-01 {text}", "") if ":" in text else None
+
+
+def read_times(table: Table, index: int) -> np.ndarray:
+    texts, codes = distinct(table.columns[index])
+    shares = [np.nan if text.casefold() in NO_VALUE else parse_time(text) for text in texts]
+    if None in shares:
+        raise table.cell_error(index, (codes == shares.index(None)).argmax(), "which is not a time such as 14:30.")
+    return np.array(shares, np.float64)[codes]
+
+
 def is_date(text: str) -> bool:
     return parse_date(text, "dmy") is not None or parse_date(text, "mdy") is not None
 

@@ -7,42 +7,29 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from kerasmlp.data.tables.dates import is_date, read_dates
+from kerasmlp.data.tables.dates import is_date, parse_time, read_dates, read_times
 from kerasmlp.data.tables.numbers import SAMPLE, finite, is_number, plain_numbers, read_numbers
 from kerasmlp.data.tables.table import MISSING, NO_VALUE, Table, distinct, is_text
 from kerasmlp.data.targets import LEADING_ZERO
 from kerasmlp.model.schema import Column
 
-MAX_LEVELS = 256
 ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|zip|zip_?code|post_?code)$)|[a-z](Id|ID)$|^Unnamed: 0$")
 WITH_UNIT = re.compile(r"(.*[0-9])\s*([^\W\d_]{1,8}[²³23]?(?:/[a-z]+)?|°[CF]?)")
 
 
 @dataclass(frozen=True)
 class Feature:
-    """A column and its values. Until `fit`, a category has all of the file's levels, in sorted order."""
+    """A column and its values, which for a category or a text are positions in `texts`."""
 
     column: Column
     values: np.ndarray
+    texts: tuple[str, ...] = ()
 
     @property
     def missing(self) -> int:
-        if self.column.kind != "category":
+        if not self.texts:
             return int(np.isnan(self.values).sum())
-        return int((self.values == 1).sum()) if self.column.levels[0] == "" else 0
-
-    def fit(self, rows: np.ndarray) -> "Feature":
-        """Take the range, or the commonest levels, from the training rows."""
-        if self.column.kind != "category":
-            seen = self.values[rows]
-            low, high = float(np.fmin.reduce(seen)), float(np.fmax.reduce(seen))
-            return Feature(replace(self.column, low=low, high=high), self.values)
-        counts = np.bincount(self.values[rows], minlength=len(self.column.levels) + 1)
-        kept = np.sort(np.argsort(-counts, kind="stable")[: min(MAX_LEVELS, np.count_nonzero(counts))])
-        codes = np.zeros(len(counts), np.int32)
-        codes[kept] = np.arange(1, len(kept) + 1)
-        levels = tuple(self.column.levels[code - 1] for code in kept)
-        return Feature(replace(self.column, levels=levels), codes[self.values])
+        return int((self.values == 0).sum()) if self.texts[0] == "" else 0
 
 
 def as_level(text: str) -> str:
@@ -74,7 +61,13 @@ def read_feature(table: Table, index: int, forced: str = "") -> Feature:
     if _mostly(counts, set(filter(is_date, counts))):
         days, order = read_dates(table, index, "", advice)
         return Feature(Column(name, "date", date_order=order), days)
-    return _category(name, texts, codes)
+    if _mostly(counts, {text for text in counts if parse_time(text) is not None}):
+        return Feature(Column(name, "time"), read_times(table, index))
+    feature = _category(name, texts, codes)
+    levels = [level for level in feature.texts if level]
+    wordy = bool(levels) and np.mean([level.count(" ") for level in levels[:SAMPLE]]) >= 3
+    is_prose = wordy and len(levels) > max(5, (len(codes) - feature.missing) / 10)
+    return replace(feature, column=Column(name, "text")) if is_prose else feature
 
 
 def read_as_code(table: Table, index: int, feature: Feature) -> Feature:
@@ -86,13 +79,10 @@ def read_as_code(table: Table, index: int, feature: Feature) -> Feature:
 
 def why_useless(feature: Feature) -> str:
     """Return why a column says nothing about new rows, or "" if it may."""
-    values, levels = feature.values, [level for level in feature.column.levels if level]
+    values, levels = feature.values, [level for level in feature.texts if level]
     if feature.column.kind != "category":
         return "row number" if feature.column.kind == "number" and _counts_rows(values) else ""
     present = len(values) - feature.missing
-    wordy = bool(levels) and np.mean([level.count(" ") for level in levels[:SAMPLE]]) >= 3
-    if wordy and len(levels) > max(5, present / 10):
-        return "free text"
     unique = len(levels) == present and (present >= 8 or ID_NAME.search(feature.column.name))
     return "identifier" if levels and (unique or len(levels) > max(20, present / 2)) else ""
 
@@ -103,8 +93,8 @@ def why_constant(values: np.ndarray) -> str:
 
 def _category(name: str, texts: list[str], codes: np.ndarray) -> Feature:
     spelled = [as_level(text) for text in texts]
-    code_of = {level: code for code, level in enumerate(sorted(set(spelled)), 1)}
-    return Feature(Column(name, "category", tuple(code_of)), np.array([code_of[s] for s in spelled], np.int32)[codes])
+    code_of = {level: code for code, level in enumerate(sorted(set(spelled)))}
+    return Feature(Column(name, "category"), np.array([code_of[s] for s in spelled], np.int32)[codes], tuple(code_of))
 
 
 def _are_codes(texts: list[str]) -> bool:

@@ -1,10 +1,11 @@
 """Finding the few columns that alone reproduce the target, and so may not be known when it is predicted."""
 
+import shlex
+
 import numpy as np
 
-from kerasmlp.data.dataset import Examples
-from kerasmlp.data.tables.table import listing
-from kerasmlp.model.schema import Column
+from kerasmlp.errors import listing
+from kerasmlp.model.rows import Rows
 
 # With fewer rows, chance alone gives exact fits.
 MIN_ROWS = 50
@@ -14,13 +15,14 @@ MOST_COLUMNS = 3
 TOLERANCE = 1e-3
 
 
-def find_giveaways(examples: Examples, columns: tuple[Column, ...], regression: bool) -> tuple[str, ...]:
+def find_leaks(examples: Rows) -> tuple[str, ...]:
     """Return a caveat for the score, or none. `examples` must hold no duplicates, which would pass for a mapping."""
+    columns, regression = examples.schema.columns, not examples.schema.classes
     if len(examples) < MIN_ROWS:
         return ()
     sample = examples.sample(min(SAMPLE_ROWS, SAMPLE_CELLS // len(columns)))
     features, targets = sample.read_features().astype(np.float64), sample.read_targets().astype(np.float64)
-    ordered = np.array([regression and column.kind != "category" for column in columns])
+    ordered = np.array([regression and column.kind not in ("category", "text") for column in columns])
     found = [index for index, values in enumerate(features.T) if _maps_to(values, targets, ordered[index])]
     each = " each" * (len(found) > 1)
     found = found or np.flatnonzero(ordered)[_linear_terms(features[:, ordered], targets)].tolist()
@@ -31,7 +33,7 @@ def find_giveaways(examples: Examples, columns: tuple[Column, ...], regression: 
     verb, them = ("reproduces", "it") if len(names) == 1 else ("reproduce", "them")
     return (
         f"{listing(names).replace(', ', ' and ', len(names) == 2)} alone{each} {verb} the target. If you will not have "
-        f"{them} at prediction, the score is too good: train with --ignore={','.join(names[:8])}.",
+        f"{them} at prediction, the score is too good: train with --ignore={shlex.quote(','.join(names[:8]))}.",
     )
 
 

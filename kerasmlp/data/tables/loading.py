@@ -1,73 +1,59 @@
-"""Turning a training table into a `Dataset`, with an account of what was read."""
+"""Turning a training table into `Rows`, with an account of what was read."""
 
-import math
 import re
 from collections import Counter
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from kerasmlp.data.dataset import Dataset, Examples
-from kerasmlp.data.splits import split_rows
-from kerasmlp.data.tables.leaks import find_giveaways
-from kerasmlp.data.tables.kinds import MAX_LEVELS, Feature, read_as_code, read_feature, why_constant, why_useless
+from kerasmlp.data.tables.kinds import Feature, read_as_code, read_feature, why_constant, why_useless
 from kerasmlp.data.tables.layout import Expected
-from kerasmlp.data.tables.matching import column_labels, find_column, given_labels, name_finder, read_examples, stack
+from kerasmlp.data.tables.leaks import find_leaks
+from kerasmlp.data.tables.matching import as_rows, column_labels, find_column, given_labels, name_finder, read_roles
 from kerasmlp.data.tables.opening import read_whole
-from kerasmlp.data.tables.table import MISSING, Table, distinct, fold, is_text, listing
+from kerasmlp.data.tables.table import MISSING, Table, distinct, fold, is_text
 from kerasmlp.data.targets import encode_targets, infer_task
-from kerasmlp.settings.config import Config
-from kerasmlp.errors import UserError, suggest
+from kerasmlp.errors import UserError, listing, suggest
+from kerasmlp.model.rows import Rows
 from kerasmlp.model.schema import Label, Schema, Task
+from kerasmlp.settings.config import Config
 
 POSITION = re.compile(r"-?[0-9]+")
 TOTAL = re.compile(r"((grand |sub)?totals?|sum):?", re.IGNORECASE)
 # Why a column is left out, and the flag that brings it back.
-OVERRIDES = {"row number": "--numeric", "identifier": "--categorical", "free text": "--categorical"}
+OVERRIDES = {"row number": "--numeric", "identifier": "--categorical"}
 
 
-def load(train: Any, test: Any, config: Config, labels: np.ndarray | None = None) -> Dataset:
-    """Read a path or DataFrame, whose target is `labels` or the column `config.target`, and split it."""
+def read_training(source: Any, config: Config) -> tuple[Rows, None]:
+    """Read a table, whose target is given apart or is the column `config.target`."""
+    train, labels = source if isinstance(source, tuple) else (source, None)
     named = [config.target] if config.target and not POSITION.fullmatch(config.target) else []
     table = read_whole(train, config, Expected(frozenset(map(fold, named)))).without_empty_end()
-    target, roles = _roles(table, config, labels is not None)
+    target, roles, special = _roles(table, config, labels is not None)
     _refuse_totals(table)
     name = "y" if target is None else table.names[target]
     if target is None:
         values, rows = given_labels(table, np.asarray(labels))
-        task, classes = infer_task(values, config.task, name)
+        task, classes = infer_task(values, config.task, name, config.positive)
     else:
-        values, rows, task, classes = _read_target(table, target, config.task, roles.get(target, ""))
+        values, rows, task, classes = _read_target(table, target, config, roles.get(target, ""))
     targets = encode_targets(values, task, classes, name)
     features, left_out = _read_features(table, target, roles, rows)
     account = _describe_rows(table, len(rows), classes)
     schema = Schema("table", (), task, classes, (), None if target is None else name, table.names)
-    del table
-    pa.default_memory_pool().release_unused()
-
-    groups = _duplicate_groups(features, targets, account)
-    splits = split_rows(targets, task, config, test is not None, groups)
-    left_out |= {f.column.name: why for f in features if (why := why_constant(f.values[splits[0]]))}
-    features = [feature for feature in features if feature.column.name not in left_out]
     if not features:
         reasons = listing([f"{name} ({why})" for name, why in left_out.items()]) or "it has only the target"
         raise UserError(f"The table has no column to learn from: {reasons}. --numeric or --categorical keeps a column.")
     account += _describe_columns(features, left_out)
-    features = [feature.fit(splits[0]) for feature in features]
-    columns, matrix = tuple(f.column for f in features), stack([f.values for f in features])
-    training, validation, testing = (Examples(matrix, targets, part) for part in splits)
-    different = training if groups is None else training[groups[training.rows] == training.rows]
-    caveats = find_giveaways(different, columns, task == "regression")
-    schema = replace(schema, input_shape=(len(columns),), columns=columns, account=tuple(account), caveats=caveats)
-    if test is not None:
-        source, test_labels = test if isinstance(test, tuple) else (test, None)
-        testing = read_examples(source, schema, config, test_labels)
-    return Dataset(schema, training, validation, testing)
+    columns = tuple(feature.column for feature in features)
+    schema = replace(schema, input_shape=(len(columns),), columns=columns, account=tuple(account), **special)
+    read = as_rows(schema, features, targets=targets, **read_roles(table, schema, rows))
+    caveats = find_leaks(read[_first_copies(features, targets)])
+    return replace(read, schema=replace(schema, caveats=caveats)), None
 
 
-def _roles(table: Table, config: Config, has_labels: bool) -> tuple[int | None, dict[int, str]]:
+def _roles(table: Table, config: Config, has_labels: bool) -> tuple[int | None, dict[int, str], dict[str, Any]]:
     """Return the target's position, and what the user asked for other columns."""
     finder = name_finder(table)
     for name in table.names:
@@ -97,7 +83,10 @@ def _roles(table: Table, config: Config, has_labels: bool) -> tuple[int | None, 
                 raise UserError(f"Give column {typed!r} to only one of --ignore, --categorical and --numeric.")
     if target is not None and roles.get(target) == "ignored":
         raise UserError(f"Column {table.names[target]!r} is the target, so it cannot be in --ignore.")
-    return target, roles
+    special = {flag: find(flag, typed) for flag in ("group", "time", "weights") if (typed := getattr(config, flag))}
+    for flag, index in special.items():
+        roles[index] = roles.get(index, "time") if flag == "time" else "ignored"
+    return target, roles, {flag: table.names[index] for flag, index in special.items()}
 
 
 def _refuse_totals(table: Table) -> None:
@@ -108,9 +97,9 @@ def _refuse_totals(table: Table) -> None:
                 raise table.cell_error(index, len(table) - 1, "so this seems to be a row of totals. Remove it.")
 
 
-def _read_target(table: Table, index: int, asked: str, role: str) -> tuple[np.ndarray, np.ndarray, Task, tuple]:
+def _read_target(table: Table, index: int, config: Config, role: str) -> tuple[np.ndarray, np.ndarray, Task, tuple]:
     """Return the values that are present, their rows, the task and the classes."""
-    name = table.names[index]
+    name, asked = table.names[index], config.task
     if asked == "auto" and role == "number":
         asked = "regression"
     as_classes = asked in ("binary", "multiclass") or (asked == "auto" and role == "category")
@@ -120,10 +109,10 @@ def _read_target(table: Table, index: int, asked: str, role: str) -> tuple[np.nd
             raise UserError(f"The target {name!r} holds dates. Predict a number instead, such as the days until then.")
         if feature.column.kind == "number":
             values, rows = given_labels(table, feature.values)
-            if infer_task(values, asked, name)[0] == "regression":
+            if infer_task(values, asked, name, config.positive)[0] == "regression":
                 return values, rows, "regression", ()
     values, rows = column_labels(table, index, sorted(MISSING - {""}) if role == "category" else ())
-    task, classes = infer_task(values, "binary" if asked == "binary" else "multiclass", name)
+    task, classes = infer_task(values, "binary" if asked == "binary" else "multiclass", name, config.positive)
     return values, rows, "binary" if len(classes) == 2 and asked != "multiclass" else task, classes
 
 
@@ -138,11 +127,10 @@ def _read_features(
         if index == target or role == "ignored":
             left_out |= {} if index == target else {name: "--ignore"}
             continue
-        feature = read_feature(table, index, role)
+        feature = read_feature(table, index, "" if role == "time" else role)
         why = "" if role else why_useless(feature := read_as_code(table, index, feature))
         why = "empty" if feature.missing == len(table) else why or why_constant(feature.values)
-        values = feature.values if feature.column.kind == "category" else feature.values.astype(np.float32)
-        feature = Feature(feature.column, values if len(rows) == len(table) else values[rows])
+        feature = replace(feature, values=feature.values[rows])
         if why:
             left_out[name] = why
             counter = feature if why == "row number" else counter
@@ -155,21 +143,11 @@ def _read_features(
     return features, left_out
 
 
-def _duplicate_groups(features: list[Feature], targets: np.ndarray, account: list[str]) -> np.ndarray | None:
-    """Give each row the number of its first copy, or return None where repeats are no copies."""
+def _first_copies(features: list[Feature], targets: np.ndarray) -> np.ndarray:
     hashes = np.zeros(len(targets), np.uint64)
     for values in (targets, *(feature.values for feature in features)):
         hashes = (hashes ^ (hashes >> 29) ^ values.view(f"u{values.itemsize}")) * np.uint64(0x9E3779B97F4A7C15)
-    _, first_rows, group_of_row = np.unique(hashes, return_index=True, return_inverse=True)
-    if not (repeats := len(targets) - len(first_rows)):
-        return None
-    # A few coarse columns repeat by necessity, and holding out all of one combination would hide it from training.
-    sizes = [len(np.unique(feature.values)) for feature in features[:30]]
-    if max(sizes, default=0) <= 30 and math.prod(sizes) * 2 <= len(targets):
-        account.append(f"Repeated rows: {repeats:,}, split like any other, as the columns allow so few combinations.")
-        return None
-    account.append(f"Duplicate rows: {repeats:,}, each kept in the same split as its copies.")
-    return first_rows[group_of_row]
+    return np.sort(np.unique(hashes, return_index=True)[1])
 
 
 def _describe_rows(table: Table, kept: int, classes: tuple[Label, ...]) -> list[str]:
@@ -193,18 +171,16 @@ def _lookalikes(labels: tuple[Label, ...]) -> list[str]:
 
 def _describe_columns(features: list[Feature], left_out: dict[str, str]) -> list[str]:
     def names(kind: str) -> list[str]:
-        columns = [feature.column for feature in features if feature.column.kind == kind]
-        return [f"{c.name} ({len(c.levels):,})" if c.levels else c.name for c in columns]
+        return [f.column.name + f" ({len(f.texts):,})" * bool(f.texts) for f in features if f.column.kind == kind]
 
     groups = {
         "Numbers": names("number"),
         "Dates": names("date"),
         "Categories (levels)": names("category"),
-        f"Cut to the {MAX_LEVELS} commonest levels": [
-            f.column.name for f in features if len(f.column.levels) > MAX_LEVELS
-        ],
+        "Times of day": names("time"),
+        "Free text": names("text"),
         "Separate levels that differ only in case or a full stop": [
-            f"{f.column.name} ({listing(alike, 4)})" for f in features if (alike := _lookalikes(f.column.levels))
+            f"{f.column.name} ({listing(alike, 4)})" for f in features if (alike := _lookalikes(f.texts))
         ],
         "Missing values": [f"{f.column.name} ({missing:,})" for f in features if (missing := f.missing)],
     }

@@ -1,37 +1,51 @@
 """Reading a table for a trained model: its columns are matched to the schema, and no type is guessed again."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from kerasmlp.data.dataset import Examples, Inputs
-from kerasmlp.data.tables.dates import read_dates
-from kerasmlp.data.tables.kinds import as_level
+from kerasmlp import console
+from kerasmlp.data.tables.dates import read_dates, read_times
+from kerasmlp.data.tables.kinds import Feature, read_feature
 from kerasmlp.data.tables.layout import Expected
 from kerasmlp.data.tables.numbers import read_numbers
 from kerasmlp.data.tables.opening import read_pieces, read_whole
-from kerasmlp.data.tables.table import MISSING, Table, distinct, fold, is_text, listing, unnamed
-from kerasmlp.data.targets import encode_targets, meaning
-from kerasmlp import console
-from kerasmlp.settings.config import Reading
-from kerasmlp.errors import UserError, suggest
+from kerasmlp.data.tables.table import MISSING, Table, distinct, fold, is_text, unnamed
+from kerasmlp.data.targets import encode_targets
+from kerasmlp.errors import UserError, listing, suggest
+from kerasmlp.model.rows import Rows
 from kerasmlp.model.schema import Column, Label, Schema
+from kerasmlp.settings.config import Reading
 
 
-def read_inputs(source: Any, schema: Schema, reading: Reading) -> Iterator[Inputs]:
+def read_inputs(source: Any, schema: Schema, reading: Reading, keep: Sequence[str] = ()) -> Iterator[Rows]:
     """Yield the features of every row in order, a piece at a time."""
-    surprises: Counter[Column] = Counter()
     positions = None
     for piece in read_pieces(source, reading, _expected(schema)):
-        positions = positions or _positions(piece, schema, [column.name for column in schema.columns])
-        yield Inputs(_features(piece, positions, schema, surprises))
-    _note(surprises)
+        positions = positions or _positions(piece, schema, [*(column.name for column in schema.columns), *keep])
+        kept = {name: piece.columns[i] for name, i in zip(keep, positions[len(schema.columns) :], strict=True)}
+        yield as_rows(schema, _features(piece, positions, schema), kept=kept)
 
 
-def read_examples(source: Any, schema: Schema, reading: Reading, labels: np.ndarray | None = None) -> Examples:
-    """Read the rows that have a target, which is `labels` or else the column that training used."""
+def as_rows(schema: Schema, features: list[Feature], rows: Any = slice(None), **more: Any) -> Rows:
+    texts = {position: feature.texts for position, feature in enumerate(features) if feature.texts}
+    return Rows.whole(schema, stack([feature.values[rows] for feature in features]), texts=texts, **more)
+
+
+def read_roles(table: Table, schema: Schema, rows: np.ndarray) -> dict[str, Any]:
+    """Return the weights, groups and time of `rows`, as far as the table has them."""
+    finder, found = name_finder(table), {}
+    for field, name in (("weights", schema.weights), ("groups", schema.group), ("time", schema.time)):
+        if name is not None and (index := find_column(table, finder, name)) is not None:
+            feature = read_feature(table, index, {"weights": "number", "groups": "category"}.get(field, ""))
+            found[field] = feature.values[rows]
+    return found | {"source_rows": rows if len(rows) < len(table) else None}
+
+
+def read_labelled(source: Any, schema: Schema, reading: Reading) -> Rows:
+    """Read the rows that have a target, which is given apart or else is the column that training used."""
+    source, labels = source if isinstance(source, tuple) else (source, None)
     table = read_whole(source, reading, _expected(schema))
     names = [column.name for column in schema.columns]
     if labels is None and schema.target is None:
@@ -48,10 +62,9 @@ def read_examples(source: Any, schema: Schema, reading: Reading, labels: np.ndar
     if len(rows) < len(table):
         console.note(f"{table.title}: left out {len(table) - len(rows):,} of {len(table):,} rows that have no target.")
     targets = encode_targets(values, schema.task, schema.classes, schema.target or "y")
-    surprises: Counter[Column] = Counter()
-    features = _features(table, positions, schema, surprises)
-    _note(surprises)
-    return Examples.whole(features if len(rows) == len(table) else features[rows], targets)
+    return as_rows(
+        schema, _features(table, positions, schema), rows, targets=targets, **read_roles(table, schema, rows)
+    )
 
 
 def given_labels(table: Table, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -98,9 +111,9 @@ def find_column(table: Table, finder: dict[str, list[int]], name: str) -> int | 
 
 def stack(columns: Sequence[np.ndarray]) -> np.ndarray:
     """Put columns side by side, in blocks of rows small enough to turn within the processor's cache."""
-    matrix = np.empty((len(columns[0]), len(columns)), np.float32)
+    matrix = np.empty((len(columns[0]), len(columns)), np.float64)
     for start in range(0, len(matrix), 2048):
-        matrix[start : start + 2048] = np.array([values[start : start + 2048] for values in columns], np.float32).T
+        matrix[start : start + 2048] = np.array([values[start : start + 2048] for values in columns], np.float64).T
     return matrix
 
 
@@ -142,37 +155,15 @@ def _positions_without_header(table: Table, schema: Schema, wanted: list[str]) -
     )
 
 
-def _features(table: Table, positions: list[int], schema: Schema, surprises: Counter[Column]) -> np.ndarray:
-    """Build the matrix, and count in `surprises` the values that are unlike anything in training."""
-    columns = []
-    for index, column in zip(positions, schema.columns, strict=False):
-        if column.kind == "category":
-            values = _codes(table, index, column)
-            unlike = values == 0
-        else:
-            is_date = column.kind == "date"
-            values = (
-                read_dates(table, index, column.date_order)[0] if is_date else read_numbers(table, index, column.unit)
-            )
-            span = column.high - column.low
-            unlike = (values.astype(np.float32) < column.low - span) | (values.astype(np.float32) > column.high + span)
-        surprises[column] += int(unlike.sum())
-        columns.append(values.astype(np.float32))
-    return stack(columns)
+def _features(table: Table, positions: list[int], schema: Schema) -> list[Feature]:
+    return [_feature(table, index, column) for index, column in zip(positions, schema.columns, strict=False)]
 
 
-def _codes(table: Table, index: int, column: Column) -> np.ndarray:
-    texts, codes = distinct(table.columns[index])
-    exact = {level: code for code, level in enumerate(column.levels, 1)}
-    # Spreadsheets and pandas turn 01067 into 1067, and true into TRUE.
-    loose = {meaning(level): code for level, code in exact.items()}
-    return np.array([exact.get(level) or loose.get(meaning(level), 0) for level in map(as_level, texts)])[codes]
-
-
-def _note(surprises: Counter[Column]) -> None:
-    for categories, what in ((True, "Categories unseen or rare in"), (False, "Values far outside the range of")):
-        counts = [
-            f"{n:,} in {c.name}" for c, n in surprises.most_common() if n and (c.kind == "category") == categories
-        ]
-        if counts:
-            console.note(f"{what} training: {listing(counts)}.")
+def _feature(table: Table, index: int, column: Column) -> Feature:
+    if column.kind == "number":
+        return Feature(column, read_numbers(table, index, column.unit))
+    if column.kind == "date":
+        return Feature(column, read_dates(table, index, column.date_order)[0])
+    return (
+        Feature(column, read_times(table, index)) if column.kind == "time" else read_feature(table, index, "category")
+    )

@@ -65,7 +65,7 @@ def read_numbers(table: Table, index: int, unit: str = "", advice: str = "") -> 
 
 
 def finite(table: Table, index: int, numbers: np.ndarray) -> np.ndarray:
-    if (too_large := np.abs(numbers) > np.finfo(np.float32).max).any():
+    if (too_large := np.isinf(numbers)).any():
         raise table.cell_error(index, too_large.argmax(), "which is infinite or too large. Correct or empty the cell.")
     return numbers
 

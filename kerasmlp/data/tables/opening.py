@@ -13,8 +13,8 @@ from kerasmlp.data.tables.database import READ_ERRORS, read_batches
 from kerasmlp.data.tables.layout import Expected
 from kerasmlp.data.tables.table import Table, piece_rows, unnamed
 from kerasmlp.data.tables.text_files import read_text
-from kerasmlp.settings.config import Reading
 from kerasmlp.errors import UserError
+from kerasmlp.settings.config import Reading
 
 # These bound a table that is held whole; prediction streams any number of rows.
 MAX_ROWS = 50_000_000

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from kerasmlp.settings.config import Reading
 from kerasmlp.errors import UserError
+from kerasmlp.settings.config import Reading
 
 MAX_COLUMNS = 20_000
 MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n"})
@@ -67,10 +67,6 @@ def fold(name: str) -> str:
 
 def unnamed(index: int) -> str:
     return f"column{index}"
-
-
-def listing(items: Sequence[str], most: int = 8) -> str:
-    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
 
 
 def to_numpy(cells: pa.Array) -> np.ndarray:

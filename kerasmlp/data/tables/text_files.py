@@ -17,8 +17,8 @@ from kerasmlp.data.tables.database import READ_ERRORS, read_batches
 from kerasmlp.data.tables.layout import Expected, Row, find_delimiter, find_top, split_lines, tidy_lines
 from kerasmlp.data.tables.numbers import shown_decimal
 from kerasmlp.data.tables.table import Table, to_numpy, unnamed
-from kerasmlp.settings.config import Reading
 from kerasmlp.errors import UserError
+from kerasmlp.settings.config import Reading
 
 SAMPLE_LINES = 200
 COMPRESSED = (".gz", ".bz2", ".zst", ".lz4")
