@@ -1,5 +1,6 @@
 """NumPy's .npy and .npz files, mapped from disk and never unpickled."""
 
+import importlib
 import shutil
 import tempfile
 import zipfile
@@ -7,7 +8,8 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from types import ModuleType
+from typing import IO, Any
 
 import numpy as np
 
@@ -33,16 +35,25 @@ def read_scoring_pair(path: Path) -> Pair:
         return _named_pair(archive, TEST_NAMES) or _only_pair(archive)
 
 
-def read_features(path: Path) -> np.ndarray:
+def read_features(path: Path) -> Any:
     with _reading(path):
         if path.suffix.lower() != ".npz":
             with path.open("rb") as file:
                 return _map(file)
         with zipfile.ZipFile(path) as archive:
             members = _members(archive)
+            if {"format", "shape", "data"} <= members.keys():
+                return scipy_sparse().load_npz(path)
             names = list(members) if len(members) == 1 else [*(x for x, _ in TEST_NAMES), *FEATURE_NAMES]
             name = next((name for name in names if name in members), None)
             return _extract(archive, members[name]) if name else _only_pair(archive)[0]
+
+
+def scipy_sparse() -> ModuleType:
+    try:
+        return importlib.import_module("scipy.sparse")
+    except ImportError:
+        raise UserError("Sparse features need SciPy, which is not installed. Run: pip install scipy") from None
 
 
 def _members(archive: zipfile.ZipFile) -> dict[str, str]:

@@ -1,84 +1,95 @@
-"""Features and targets given as arrays, in memory or in NumPy's files."""
+"""Features and targets given as arrays, dense or sparse, in memory or in NumPy's files."""
 
+import dataclasses
 import math
-import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from kerasmlp.data import array_files
-from kerasmlp.data.array_cache import spool
-from kerasmlp.data.assembly import assemble, duplicate_groups
-from kerasmlp.data.dataset import WINDOW_BYTES, Dataset, Examples, Inputs
+from kerasmlp.data.pictures import pixels, strokes
 from kerasmlp.data.targets import encode_targets, infer_task
-from kerasmlp.settings.config import Config
 from kerasmlp.errors import UserError
+from kerasmlp.model.rows import WINDOW_BYTES, Rows, spool
 from kerasmlp.model.schema import Schema
+from kerasmlp.settings.config import Config, Reading
 
-Source = str | os.PathLike | tuple[Any, Any]
-LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
-
-
-def load(train: Source, test: Source | None, config: Config) -> Dataset:
-    name = "the arrays"
-    if isinstance(train, str | os.PathLike):
-        name = os.fspath(train)
-        train, own_test = array_files.read_pairs(Path(train))
-        test = own_test if test is None else test
-    x, y = _pair(train)
-    if x.ndim == 1:
-        x = x[:, None]
-    y = _labels(y, len(x), config.task)
-    task, classes = infer_task(y, config.task, "y")
-    schema = Schema("pictures" if _are_pixels(x) else "array", x.shape[1:], task, classes)
-    given = _examples(x, y, schema)
-    test_examples = None if test is None else read_examples(test, schema)
-    return assemble(name, schema, given, test_examples, config, duplicate_groups(given))
+STROKES_SAMPLE = 128
 
 
-def read_inputs(source: Any, schema: Schema) -> Iterator[Inputs]:
-    x = _numbers(array_files.read_features(Path(source)) if isinstance(source, str | os.PathLike) else source)
-    return map(Inputs, _converted(_as_rows(x, schema.input_shape), schema))
+def read_training(source: Any, config: Config) -> tuple[Rows, Rows | None]:
+    pair, test = array_files.read_pairs(source) if isinstance(source, Path) else (source, None)
+    x, y = _pair(pair)
+    x = x.reshape(-1, 1) if x.ndim == 1 else x
+    y = read_labels(y, x.shape[0], config.task)
+    task, classes = infer_task(y, config.task, "y", config.positive)
+    schema = Schema(
+        "sparse" if _is_sparse(x) else "pictures" if _are_pixels(x) else "array", x.shape[1:], task, classes
+    )
+    own_test = read_labelled(test, schema, config) if test and not config.test_data else None
+    rows = Rows.whole(schema, _joined(x, schema), encode_targets(y, task, classes, "y"))
+    return described(rows, own_test, str(source) if isinstance(source, Path) else "the arrays")
 
 
-def read_examples(source: Source, schema: Schema) -> Examples:
-    x, y = _pair(array_files.read_scoring_pair(Path(source)) if isinstance(source, str | os.PathLike) else source)
+def read_labelled(source: Any, schema: Schema, reading: Reading) -> Rows:
+    x, y = _pair(array_files.read_scoring_pair(source) if isinstance(source, Path) else source)
     x = _as_rows(x, schema.input_shape)
-    return _examples(x, _labels(y, len(x), schema.task), schema)
+    targets = encode_targets(read_labels(y, x.shape[0], schema.task), schema.task, schema.classes, "y")
+    return Rows.whole(schema, _joined(x, schema), targets)
 
 
-def _examples(x: np.ndarray, y: np.ndarray, schema: Schema) -> Examples:
-    targets = encode_targets(y, schema.task, schema.classes, "y")
-    return Examples.whole(spool(_converted(x, schema), _dtype(schema), (len(x), *schema.input_shape)), targets)
+def read_inputs(source: Any, schema: Schema, reading: Reading, keep: Sequence[str] = ()) -> Iterator[Rows]:
+    if keep:
+        raise UserError("--keep copies a table's columns, and an array has none. Predictions come in the rows' order.")
+    x = _as_rows(
+        _numbers(array_files.read_features(source) if isinstance(source, Path) else source), schema.input_shape
+    )
+    _check(x, schema)
+    return (Rows.whole(schema, _converted(piece, schema)) for piece in _pieces(x, schema.source != "sparse"))
 
 
-def _pair(source: Any) -> tuple[np.ndarray, Any]:
+def described(rows: Rows, test: Rows | None, name: str) -> tuple[Rows, Rows | None]:
+    """Complete the schema of pictures or arrays with the account of what was read, and the form of any strokes."""
+    schema = rows.schema
+    form = "x".join(map(str, schema.input_shape))
+    kind = f"pictures of {form}" if schema.source == "pictures" else f"rows of {form} numbers"
+    account = (f"Read {len(rows) + len(test or ()):,} {kind} from {name}.", *schema.account)
+    found = strokes.measure(rows.sample(STROKES_SAMPLE).read_features()) if schema.has_pictures else None
+    schema = dataclasses.replace(schema, account=account, strokes=found)
+    return dataclasses.replace(rows, schema=schema), dataclasses.replace(test, schema=schema) if test else None
+
+
+def _pair(source: Any) -> tuple[Any, Any]:
     if not isinstance(source, tuple | list) or len(source) != 2:
         raise UserError("Labelled arrays come as a pair: (features, targets).")
     return _numbers(source[0]), source[1]
 
 
-def _numbers(values: Any) -> np.ndarray:
+def _is_sparse(x: Any) -> bool:
+    return hasattr(x, "tocsr")
+
+
+def _numbers(values: Any) -> Any:
     # A read-only mapping stays one, so that its pages can be handed back as it is read.
     mapped = isinstance(values, np.memmap) and values.mode == "r"
     try:
-        x = values if mapped else np.asarray(values)
+        x = values.tocsr() if _is_sparse(values) else values if mapped else np.asarray(values)
         x = x.astype(np.float64) if x.dtype == object else x
     except (ValueError, TypeError) as error:
         raise UserError(f"The features must be numbers, in rows of one shape: {error}") from None
     if x.dtype.kind not in "biuf":
         raise UserError(f"The features must be numbers, not {x.dtype}. Give text and dates as a table.")
-    if not x.ndim or not x.size:
+    if not x.ndim or 0 in x.shape:
         raise UserError(f"The features have the shape {x.shape}, which holds no examples.")
     return x
 
 
-def _labels(values: Any, count: int, task: str) -> np.ndarray:
+def read_labels(values: Any, count: int, task: str) -> np.ndarray:
     """Return one target an example, from a vector, a column or one-hot rows."""
     try:
-        y = np.atleast_1d(np.asarray(values))
+        y = np.atleast_1d(values.toarray() if _is_sparse(values) else np.asarray(values))
     except ValueError:
         raise UserError("The targets have rows of different lengths. Give one label or number an example.") from None
     if len(y) != count:
@@ -91,34 +102,61 @@ def _labels(values: Any, count: int, task: str) -> np.ndarray:
 
 
 def _are_pixels(x: np.ndarray) -> bool:
-    """Zeros and ones alone are left as numbers, so that a model of pixels can always refuse input scaled to 0-1."""
-    if x.ndim not in (3, 4) and (x.ndim, x.dtype) != (2, np.uint8):
+    """Pixels use much of the range from 0 to 255, unlike codes and counts. With no height and width, most must."""
+    if x.ndim == 2 and x.dtype == np.uint8:
+        return bool(np.median(np.max([piece.max(axis=0) for piece in _pieces(x)], axis=0)) > 127)
+    if x.ndim not in (3, 4):
         return False
     low, high = _range(x)
-    return low >= 0 and 1 < high <= 255 and all((piece == piece.astype(np.uint8)).all() for piece in _pieces(x))
+    return low >= 0 and 15 < high <= 255 and all((piece == piece.astype(np.uint8)).all() for piece in _pieces(x))
 
 
-def _as_rows(x: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+def _as_rows(x: Any, shape: tuple[int, ...]) -> Any:
     """Check the shape, and give a single example its batch axis."""
     forms = (shape, (*shape, 1), shape[:-1] if shape[-1] == 1 else shape, (math.prod(shape),))
     if x.shape[1:] in forms:
         return x
     if x.shape in forms:
-        return x[None]
+        return _numbers(x.reshape(1, -1))
     expected = ", ".join(map(str, shape))
     raise UserError(f"The model takes an array of shape (N, {expected}), or one example alone, not {x.shape}.")
 
 
-def _converted(x: np.ndarray, schema: Schema) -> Iterator[np.ndarray]:
-    """Check all the values, then yield the rows in the model's shape and type."""
+def _joined(x: Any, schema: Schema) -> Any:
+    """All the rows in the model's form: as they are where that will do, and on disk where a copy would be large."""
+    _check(x, schema)
+    if schema.source == "sparse":
+        return _converted(x, schema)
+    shape, dtype = (x.shape[0], *schema.input_shape), _dtype(x, schema)
+    if isinstance(x, np.memmap) and (x.shape, x.dtype) == (shape, dtype) and x.flags.c_contiguous:
+        return x
+    if (type(x) is np.ndarray and x.dtype == dtype) or math.prod(shape) * dtype.itemsize <= WINDOW_BYTES:
+        return _converted(x, schema)
+    return spool((_converted(piece, schema) for piece in _pieces(x)), dtype, shape)
+
+
+def _check(x: Any, schema: Schema) -> None:
+    """Refuse bad values before any row is used."""
     if schema.source == "pictures":
-        _require_pixels(*_range(x))
-    elif any((np.abs(piece) > np.float32(LARGEST_FLOAT32)).any() for piece in _pieces(x)):
-        raise UserError("The features hold infinity, or a number above 3.4e38. Use NaN for a missing value.")
-    for piece in _pieces(x):
-        if schema.source == "pictures" and piece.dtype.kind == "f":
-            piece = np.rint(piece)
-        yield piece.astype(_dtype(schema), copy=False).reshape(-1, *schema.input_shape)
+        if not schema.pixel_range:
+            _require_pixels(*_range(x))
+        return
+    for values in [x.data] if _is_sparse(x) else _pieces(x):
+        if schema.source == "sparse" and not (np.abs(values) <= np.finfo(np.float32).max).all():
+            raise UserError("Sparse features cannot hold NaN, infinity or a number above 3.4e38. Use 0 for missing.")
+        if np.isinf(values).any():
+            raise UserError("The features hold infinity. Use NaN for a missing value.")
+
+
+def _converted(x: Any, schema: Schema) -> Any:
+    if schema.source == "sparse":
+        matrix = array_files.scipy_sparse().csr_matrix(x.astype(np.float32).reshape(x.shape[0], -1))
+        matrix.sum_duplicates()
+        return matrix
+    x = x.toarray() if _is_sparse(x) else x
+    if schema.source == "pictures" and x.dtype != np.uint8:
+        x = pixels.to_eight_bits(x, schema.pixel_range or (0, 255))
+    return np.asarray(x, _dtype(x, schema)).reshape(-1, *schema.input_shape)
 
 
 def _require_pixels(low: float, high: float) -> None:
@@ -130,16 +168,19 @@ def _require_pixels(low: float, high: float) -> None:
         raise UserError("The array is scaled to 0-1, but the model takes pixels from 0 to 255. Multiply it by 255.")
 
 
-def _range(x: np.ndarray) -> tuple[float, float]:
+def _range(x: Any) -> tuple[float, float]:
     ends = np.array([(piece.min(), piece.max()) for piece in _pieces(x)], np.float64)
     return float(ends.min()), float(ends.max())
 
 
-def _pieces(x: np.ndarray) -> Iterator[np.ndarray]:
-    if x.nbytes <= WINDOW_BYTES:
-        return iter([np.asarray(x)])
-    return Examples.whole(x, np.empty((len(x), 0))).chunks()
+def _pieces(x: Any, as_dense: bool = True) -> Iterator[Any]:
+    """Yield the rows in pieces of bounded size. Sparse ones are bounded only if they are to be made dense."""
+    size = max(1, WINDOW_BYTES // (8 * math.prod(x.shape[1:]))) if as_dense or not _is_sparse(x) else x.shape[0]
+    rows = Rows.whole(Schema("sparse" if _is_sparse(x) else "array", x.shape[1:], "regression"), x)
+    return (rows[start : start + size].read_features() for start in range(0, len(rows), size))
 
 
-def _dtype(schema: Schema) -> type:
-    return np.uint8 if schema.source == "pictures" else np.float32
+def _dtype(x: Any, schema: Schema) -> np.dtype:
+    if schema.source == "pictures":
+        return np.dtype(np.uint8)
+    return np.dtype(np.float32 if np.can_cast(x.dtype, np.float32) else np.float64)

@@ -64,6 +64,8 @@ class Schema:
     time: str | None = None
 
     strokes: Strokes | None = None
+    # The levels of 16-bit and float pictures that become 0 and 255. None stands for the whole range of their depth.
+    pixel_range: tuple[float, float] | None = None
 
     # What was read and what was left out, a line each.
     account: tuple[str, ...] = ()

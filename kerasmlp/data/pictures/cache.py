@@ -1,19 +1,17 @@
-"""Arrays on disk: public sets in the user's cache folder, checked before each use, and users' own in nameless files."""
+"""Arrays on disk: public sets in the user's cache folder, checked before each use."""
 
 import hashlib
 import os
 import shutil
 import tempfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import numpy as np
 from filelock import FileLock
 
 from kerasmlp.console import note
-from kerasmlp.runs.files import atomic
 
 FORMAT_VERSION = 1
 BLOCK_BYTES = 2**20
@@ -36,11 +34,9 @@ def cached(source: Path, variant: str, build: Callable[[Path], None]) -> Iterato
         if not (seal.is_file() and seal.read_bytes() == _seal(source, folder)):
             # New files, never rewritten ones: another run may have the old ones mapped.
             shutil.rmtree(entry, ignore_errors=True)
-            entry.mkdir()
-            with atomic(folder) as draft:
-                draft.mkdir()
-                build(draft)
-                (draft / "seal").write_bytes(_seal(source, draft))
+            folder.mkdir(parents=True)
+            build(folder)
+            seal.write_bytes(_seal(source, folder))
         yield folder
 
 
@@ -61,12 +57,3 @@ def _seal(source: Path, folder: Path) -> bytes:
             while block := file.read(BLOCK_BYTES):
                 checksum = zlib.crc32(block, checksum)
     return repr((FORMAT_VERSION, checksum, sorted(stamps))).encode()
-
-
-def spool(pieces: Iterable[np.ndarray], dtype: type, shape: tuple[int, ...]) -> np.ndarray:
-    """Join the pieces in a mapped file with no name, so that users' data neither fills memory nor outlives the run."""
-    with tempfile.TemporaryFile() as file:
-        for piece in pieces:
-            file.write(np.ascontiguousarray(piece, dtype).data)
-        file.flush()
-        return np.memmap(file, dtype, "r", shape=shape)

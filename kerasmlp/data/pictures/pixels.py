@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO
 
@@ -20,12 +20,16 @@ DEFAULT_PICTURE_SIZE = 32
 # JPEG leaves about this much colour in a grey picture.
 GREY_TOLERANCE = 4
 
+File = Path | IO[bytes] | Image.Image
+
 
 @contextmanager
-def opened(file: Path | IO[bytes]) -> Iterator[Image.Image]:
+def opened(file: File) -> Iterator[Image.Image]:
     """Open a picture lazily. A failure to decode it inside the block names the file."""
     try:
-        with Image.open(file, formats=FORMATS) as picture:
+        with (
+            nullcontext(file.copy()) if isinstance(file, Image.Image) else Image.open(file, formats=FORMATS) as picture
+        ):
             yield picture
     except UserError:
         raise
@@ -36,7 +40,7 @@ def opened(file: Path | IO[bytes]) -> Iterator[Image.Image]:
         ) from None
 
 
-def decode(file: Path | IO[bytes], least_side: int) -> Image.Image:
+def decode(file: File, least_side: int) -> Image.Image:
     """Return the picture upright and opaque, in mode L or RGB. A JPEG may shrink towards `least_side` on the way."""
     with opened(file) as picture:
         picture.draft(None, (least_side, least_side))
@@ -44,16 +48,17 @@ def decode(file: Path | IO[bytes], least_side: int) -> Image.Image:
             raise UserError(f"{file} has over {MAX_PIXELS // 10**6} million pixels. Scale it down first.")
         ImageOps.exif_transpose(picture, in_place=True)
         if picture.mode.startswith(("I", "F")):
-            return _to_eight_bits(np.asarray(picture))
+            return Image.fromarray(to_eight_bits(np.asarray(picture), (0, 1 if picture.mode == "F" else 65535)))
         if picture.has_transparency_data:
             return _on_backdrop(picture.convert("RGBA"))
         return picture.convert("L" if picture.mode in ("1", "L") else "RGB")
 
 
-def _to_eight_bits(levels: np.ndarray) -> Image.Image:
-    # Pillow's own conversion clips at 255 where it should scale.
-    scale = 255 if levels.dtype.kind == "f" else 1 / 257
-    return Image.fromarray(np.rint(np.clip(levels * np.float32(scale), 0, 255)).astype(np.uint8))
+def to_eight_bits(levels: np.ndarray, level_range: tuple[float, float]) -> np.ndarray:
+    """Map the range to 0-255, and NaN to 0. Pillow's own conversion clips at 255 where it should scale."""
+    low, high = level_range
+    inside = np.fmin(np.fmax(levels, low, dtype=np.float64), high)
+    return np.rint((inside - low) * (255 / (high - low))).astype(np.uint8)
 
 
 def _on_backdrop(picture: Image.Image) -> Image.Image:
@@ -72,18 +77,18 @@ def fit(picture: Image.Image, shape: tuple[int, ...]) -> np.ndarray:
     return np.asarray(picture.resize((shape[1], shape[0]), Image.Resampling.BILINEAR, reducing_gap=3)).reshape(shape)
 
 
-def read(file: Path | IO[bytes], shape: tuple[int, ...]) -> np.ndarray:
+def read(file: File, shape: tuple[int, ...]) -> np.ndarray:
     return fit(decode(file, 4 * max(shape[:2])), shape)
 
 
-def is_grey(file: Path | IO[bytes]) -> bool:
+def is_grey(file: File) -> bool:
     with opened(file) as picture:
         if Image.getmodebase(picture.mode) == "L":
             return True
     return bool(np.ptp(read(file, (DEFAULT_PICTURE_SIZE, DEFAULT_PICTURE_SIZE, 3)), axis=-1).max() <= GREY_TOLERANCE)
 
 
-def choose_shape(files: Sequence[Path | IO[bytes]], picture_size: int | None) -> tuple[int, int, int]:
+def choose_shape(files: Sequence[File], picture_size: int | None) -> tuple[int, int, int]:
     """Keep a small size that all the pictures share, else choose a square; one channel if all are grey, else three."""
     if picture_size and picture_size > MAX_PICTURE_SIZE:
         raise UserError(f"--picture_size is at most {MAX_PICTURE_SIZE}; a dense network does well at 32 to 64.")
@@ -92,7 +97,7 @@ def choose_shape(files: Sequence[Path | IO[bytes]], picture_size: int | None) ->
     return height, width, 1 if all(map(is_grey, files)) else 3
 
 
-def _small_common_size(files: Sequence[Path | IO[bytes]]) -> tuple[int, int] | None:
+def _small_common_size(files: Sequence[File]) -> tuple[int, int] | None:
     sizes = set()
     for file in files:
         with opened(file) as picture:

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 from PIL import Image, ImageFilter
 
-from kerasmlp.data import pixels
+from kerasmlp.data.pictures import pixels
 from kerasmlp.model.schema import Strokes
 
 WORKING_SIDE = 640

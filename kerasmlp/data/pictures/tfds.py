@@ -11,19 +11,20 @@ from pathlib import Path
 
 import numpy as np
 
-from kerasmlp.data.array_cache import cached
-from kerasmlp.data.assembly import assemble
-from kerasmlp.data.dataset import Dataset, Examples
 from kerasmlp import console
-from kerasmlp.settings.config import Config
+from kerasmlp.data.arrays import described
+from kerasmlp.data.pictures.cache import cached
+from kerasmlp.data.targets import infer_task
 from kerasmlp.errors import RunError, UserError
+from kerasmlp.model.rows import Rows
 from kerasmlp.model.schema import Label, Schema, Task
+from kerasmlp.settings.config import Config
 
 # name[/config][:version]. Names with a namespace are left out, because tfds looks them up on the network.
 NAME = re.compile(r"(?P<folder>[a-z][a-z0-9_]*)(/\w[\w.-]*)?(:\d+\.[\d*]+\.[\d*]+)?")
 
 
-def load(config: Config) -> Dataset:
+def read_training(config: Config) -> tuple[Rows, Rows | None]:
     name = config.dataset or "mnist"
     if not (parts := NAME.fullmatch(name)):
         raise UserError(
@@ -36,10 +37,13 @@ def load(config: Config) -> Dataset:
         about = json.loads((folder / "about.json").read_text(encoding="utf-8"))
         labels = np.load(folder / "labels.npy")
         features = np.memmap(folder / "pixels", np.uint8, "r", shape=(len(labels), *about["shape"]))
-    classes = _classes(about["classes"])
-    examples, boundary = Examples.whole(features, labels), about["training_rows"]
-    schema = Schema("pictures", features.shape[1:], _task(name, classes, config.task), classes)
-    return assemble(name, schema, examples[:boundary], examples[boundary:] or None, config)
+    classes, boundary = _classes(about["classes"]), about["training_rows"]
+    task = _task(name, classes, config.task)
+    if task == "binary" or config.positive:
+        _, ordered = infer_task(np.array(classes)[labels[:boundary]], task, "label", config.positive)
+        labels, classes = labels if ordered == classes else 1 - labels, ordered
+    rows = Rows.whole(Schema("pictures", features.shape[1:], task, classes), features, labels)
+    return described(rows[:boundary], rows[boundary:], name)
 
 
 def needs_download(config: Config) -> bool:
@@ -50,7 +54,7 @@ def needs_download(config: Config) -> bool:
 def _decode_apart(name: str, data_dir: Path, picture_size: int | None, folder: Path) -> None:
     """Run tfds in its own process: it starts TensorFlow, which fixes the devices before a strategy has chosen them."""
     arguments = json.dumps([name, str(data_dir), picture_size, str(folder)])
-    command = [sys.executable, "-P", "-m", "kerasmlp.data.tfds_decoding", arguments]
+    command = [sys.executable, "-P", "-m", "kerasmlp.data.pictures.tfds_decoding", arguments]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "CUDA_VISIBLE_DEVICES": "-1"}
     notes = sys.stderr if console.is_terminal() else subprocess.PIPE
     with tempfile.TemporaryFile("w+", errors="replace") as log:

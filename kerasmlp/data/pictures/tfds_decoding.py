@@ -22,11 +22,11 @@ from absl import logging
 from filelock import FileLock
 from tensorflow_datasets.core.download import downloader
 
-from kerasmlp.data import pixels
 from kerasmlp import console
+from kerasmlp.data.pictures import pixels
 from kerasmlp.errors import UserError, suggest
 
-MNIST_ARCHIVES = Path(__file__).parent / "mnist"
+MNIST_ARCHIVES = Path(__file__).parents[1] / "mnist"
 TIMEOUT_SECONDS = 10.0
 SHAPE_SAMPLE = 1000
 
