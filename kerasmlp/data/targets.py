@@ -1,6 +1,7 @@
 """Inferring the task from the target's values, and turning those values into class indices or numbers."""
 
 import re
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -9,14 +10,16 @@ from kerasmlp.model.labels import as_number, meaning, spelling
 from kerasmlp.model.schema import Label, Task
 
 MAX_CLASSES = 10_000
-LEADING_ZERO = r"0[0-9]+"
 POSITIVE = re.compile(r"(y|yes|ja|oui|s[ií]|true|pos|positive|\+)$", re.IGNORECASE)
 # Of two classes, one that starts so is the negative one, whatever the alphabet says.
 NEGATIVE = re.compile(r"(no|not|non|none|nein|nee|nej|false|neg|negative|absent|normal)([\W_]|$)|-$", re.IGNORECASE)
 
 
 def infer_task(values: np.ndarray, task: str, name: str, positive: str | None = None) -> tuple[Task, tuple[Label, ...]]:
-    """Return the task, which `task` dictates unless it is "auto", and the classes in the order of the outputs."""
+    """Return the task, and the classes in the order of the outputs. Of two classes, the second is the positive one.
+
+    `task` may name one, or be "classes" to rule out regression, or "auto".
+    """
     labels, codes = _distinct(values, name)
     if len(labels) < 2:
         found = f"only one value, {labels[0]!r}" if labels else "no values"
@@ -37,11 +40,13 @@ def infer_task(values: np.ndarray, task: str, name: str, positive: str | None = 
         classes = sorted(labels, key=lambda label: (as_number(label), str(label)))
     else:
         classes = sorted(labels, key=lambda label: (str(label).casefold(), str(label)))
-    if len(classes) == 2:
+    if len(classes) == 2 and (task != "multiclass" or positive is not None):
         rows = dict(zip(labels, np.bincount(codes).tolist(), strict=True))
-        classes.sort(key=lambda label: (_sign(label, classes), -rows[label]))
-        if positive is not None and encode_targets(np.array([positive]), "binary", tuple(classes), name) == 0:
-            classes.reverse()
+        classes.sort(key=lambda label: (_sign(label, labels), -rows[label]))
+        if positive is not None:
+            if (index := _match([positive], tuple(classes))[0]) is None:
+                raise UserError(f"--positive={positive} is not a class of {name!r}: {classes[0]} or {classes[1]}.")
+            classes = [classes[1 - index], classes[index]]
     return "binary" if len(classes) == 2 and task != "multiclass" else "multiclass", tuple(classes)
 
 
@@ -56,9 +61,7 @@ def encode_targets(values: np.ndarray, task: Task, classes: tuple[Label, ...], n
             if as_number(label) is None:
                 raise UserError(f"Regression needs numbers, but the target {name!r} holds {label!r}.")
         return encode_targets(np.array([float(label) for label in labels])[codes], task, classes, name)
-    exact = {spelling(label): index for index, label in enumerate(classes)}
-    loose = {meaning(label): index for index, label in enumerate(classes)}
-    indices = [exact.get(spelling(label), loose.get(meaning(label))) for label in labels]
+    indices = _match(labels, classes)
     if None in indices:
         unseen, known = str(labels[indices.index(None)]), [str(label) for label in classes]
         raise UserError(
@@ -66,6 +69,21 @@ def encode_targets(values: np.ndarray, task: Task, classes: tuple[Label, ...], n
             f"({', '.join(known[:10])}{', ...' * (len(known) > 10)}).{suggest(unseen, known)}"
         )
     return np.array(indices, np.int32)[codes]
+
+
+def are_padded_codes(counts: Mapping[str, int]) -> bool:
+    """Whether texts with these counts of rows are codes such as 01067, and not numbers of which a few have a zero."""
+    widths = {len(text) for text in counts if text.isdecimal()}
+    padded = sum(count for text, count in counts.items() if re.fullmatch("0[0-9]+", text))
+    if padded < 2 or any("." in text or "," in text for text in counts):
+        return False
+    return padded >= sum(counts.values()) * (0.05 if len(widths) == 1 else 0.2)
+
+
+def _match(labels: list[Label], classes: tuple[Label, ...]) -> list[int | None]:
+    exact = {spelling(label): index for index, label in enumerate(classes)}
+    loose = {meaning(label): index for index, label in enumerate(classes)}
+    return [exact.get(spelling(label), loose.get(meaning(label))) for label in labels]
 
 
 def _sign(label: Label, pair: list[Label]) -> int:
@@ -105,15 +123,18 @@ def _require_finite(values: np.ndarray, name: str) -> None:
 
 
 def _are_amounts(labels: list[Label], counts: np.ndarray) -> bool:
-    """Tell quantities from class codes, which are whole, start near 0, and are few or else evenly used."""
-    if len(labels) == 2:
-        return False
-    if any(isinstance(x, str) and (as_number(x) is None or re.fullmatch(LEADING_ZERO, x)) for x in labels):
+    """Tell quantities from class codes, which are whole, and are few and scattered or else count up from near 0."""
+    texts = {label: int(count) for label, count in zip(labels, counts, strict=True) if isinstance(label, str)}
+    if len(labels) == 2 or any(as_number(text) is None for text in texts) or are_padded_codes(texts):
         return False
     numbers = np.array([float(label) for label in labels])
-    counts = counts[np.argsort(numbers)]
-    if (numbers != np.round(numbers)).any() or numbers.min() not in (-1, 0, 1) or counts.max() == 1:
+    counts, numbers = counts[np.argsort(numbers)], np.sort(numbers)
+    if (numbers != np.round(numbers)).any() or counts.max() == 1:
         return True
+    if numbers[0] not in (-1, 0, 1):
+        # 200, 404 and 500 are codes; 10, 20 and 30, or 3 to 9, are a scale.
+        is_scattered = numbers[0] >= 10 and np.ptp(numbers) >= 3 * len(numbers) and np.ptp(np.diff(numbers)) > 0
+        return not (is_scattered and len(numbers) <= min(12, counts.sum() / 5))
     if numbers.max() > 10:
         return bool(np.ptp(numbers) >= len(numbers) or counts.min() < max(3, counts.max() / 10))
     # Counts of things, unlike codes, thin out steadily towards their largest value.

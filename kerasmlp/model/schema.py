@@ -21,6 +21,12 @@ class Column:
     date_order: str = ""
     # The kg of a column written as 12.5 kg.
     unit: str = ""
+    # "point" or "comma", where training's file showed its decimal mark.
+    decimal: str = ""
+    # The zone of times with no offset: +01:00 or Europe/Paris; "local" if none had an offset; "several" if they varied.
+    zone: str = "UTC"
+    # The first of the hundred years that two-digit years stand for, or 0 if training had none.
+    first_year: int = 1969
 
     # The rest is fitted on the training rows: a category's levels or a text's vocabulary, and a number's range.
     levels: tuple[str, ...] = ()
@@ -58,6 +64,9 @@ class Schema:
     target: str | None = None
     # Every column of the training table in order, to match a file with no header by position.
     file_columns: tuple[str, ...] = ()
+    # The training file's delimiter, and how it spelled the columns that are not features, such as the target.
+    delimiter: str = ""
+    other_columns: tuple[Column, ...] = ()
     # The names of the columns behind `Rows.weights`, `Rows.groups` and `Rows.time`.
     weights: str | None = None
     group: str | None = None
@@ -81,6 +90,7 @@ class Schema:
     def from_json(cls, stored: dict[str, Any]) -> Self:
         """Invert `dataclasses.asdict` after a trip through JSON."""
         columns = tuple(Column(**with_tuples(column)) for column in stored["columns"])
+        stored = stored | {"other_columns": [Column(**with_tuples(other)) for other in stored.get("other_columns", ())]}
         strokes = Strokes(**stored["strokes"]) if stored["strokes"] else None
         return cls(**with_tuples(stored | {"columns": columns, "strokes": strokes}))
 

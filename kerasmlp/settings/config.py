@@ -33,7 +33,7 @@ def _is_encoding(name: str) -> bool:
 
 @dataclass(frozen=True)
 class Reading(Settings):
-    """How to read a text table, where the file alone cannot say."""
+    """How to read a table, where the file alone cannot say."""
 
     encoding: str = setting(
         "utf-8", str, "Text encoding of a CSV file, such as cp1252 or utf-16.", valid=(_is_encoding, "a known encoding")
@@ -41,6 +41,8 @@ class Reading(Settings):
     header: str = setting("auto", str, "Whether a CSV file has a row of column names.", choices=("auto", "yes", "no"))
     decimal: str = setting("auto", str, "The decimal mark in a CSV file.", choices=("auto", "point", "comma"))
     date_order: str = setting("auto", str, "How to read a date like 01/02/2024.", choices=("auto", "dmy", "mdy"))
+    time_zone: str = setting("", str, "The zone of times written with no offset, such as Europe/Paris or +01:00.")
+    sheet: str = setting("", str, "The sheet of a workbook to read: the first by default.")
 
 
 TABLE_SETTINGS = (*COLUMN_SETTINGS, *Reading.specs())

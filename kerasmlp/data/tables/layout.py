@@ -10,13 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kerasmlp.data.tables.dates import is_date
+from kerasmlp.data.tables.cells import NO_VALUE
+from kerasmlp.data.tables.dates import is_date, is_time
 from kerasmlp.data.tables.numbers import is_number, parse_number
-from kerasmlp.data.tables.table import NO_VALUE, fold
+from kerasmlp.data.tables.table import fold
 
 # In order of preference: commas also occur inside numbers and text.
 DELIMITERS = "\t;|, "
 TITLE_ROWS = 30
+# The default of 131,072 characters is shorter than some documents.
+csv.field_size_limit(max(csv.field_size_limit(), 2**28))
 
 
 @dataclass(frozen=True)
@@ -27,16 +30,23 @@ class Expected:
     levels: frozenset[str] = frozenset()
 
     def named_in(self, cells: list[str]) -> bool:
-        return bool(self.names) and self.names <= set(map(fold, cells))
+        return 0 < len(self.names) <= len(cells) and self.names <= set(map(fold, cells))
 
 
 class Row(NamedTuple):
+    """The cells of a row, and the numbers of its first and last lines."""
+
     line: int
+    end: int
     cells: list[str]
 
+    @property
+    def is_blank(self) -> bool:
+        return not any(map(str.strip, self.cells))
 
-def tidy_lines(lines: Iterable[str], delimiter: str) -> Iterator[str]:
-    """Empty the blank rows, and mend what strict CSV forbids: padding, and a cell such as `"Big" flat`."""
+
+def _tidy_lines(lines: Iterable[str], delimiter: str) -> Iterator[str]:
+    """Mend what strict CSV forbids: padding, and a cell such as `"Big" flat`."""
     mark = re.escape(delimiter)
     padding = re.compile(r'("[^"]*")| +(?= )' if delimiter == " " else rf'(?<![^{mark}]) *("(?:[^"]|"")*+"?) *')
     quoted_start = re.compile(rf'(?<![^{mark}]) *"([^"{mark}]+)"(?= *[^"{mark}\s])')
@@ -46,20 +56,17 @@ def tidy_lines(lines: Iterable[str], delimiter: str) -> Iterator[str]:
         elif '"' in line:
             line = quoted_start.sub(r"\1", line)
             line = padding.sub(r"\1", line) if ' "' in line or '" ' in line else line
-        yield line if line.replace('""', "").strip(delimiter + " \t\xa0\n") else "\n"
+        yield line
 
 
-def split_lines(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
-    """Yield the rows that are not blank, each with the number of its first line."""
-    reader, line = csv.reader(tidy_lines(lines, delimiter), delimiter=delimiter, strict=True), 1
+def split_lines(lines: Iterable[str], delimiter: str, lines_before: int = 0) -> Iterator[Row]:
+    reader, end = csv.reader(_tidy_lines(lines, delimiter), delimiter=delimiter, strict=True), lines_before
     try:
         for cells in reader:
-            if any(map(str.strip, cells)):
-                yield Row(line, cells)
-            line = reader.line_num + 1
+            yield Row(end + 1, lines_before + reader.line_num, cells)
+            end = lines_before + reader.line_num
     except csv.Error:
-        limit = csv.field_size_limit()
-        raise csv.Error(f"line {line}: a quote is not closed, or a cell has over {limit:,} characters.") from None
+        raise csv.Error(f"line {end + 1}: a quote is not closed.") from None
 
 
 def find_delimiter(lines: list[str], expected: Expected) -> tuple[str, list[Row], int]:
@@ -69,7 +76,8 @@ def find_delimiter(lines: list[str], expected: Expected) -> tuple[str, list[Row]
         rows: list[Row] = []
         # The sample may end inside a quote. A real fault is reported when the rows are read.
         with suppress(csv.Error):
-            rows.extend(Row(line, [cell.strip() for cell in cells]) for line, cells in split_lines(lines, delimiter))
+            filled = (row for row in split_lines(lines, delimiter) if not row.is_blank)
+            rows.extend(row._replace(cells=[cell.strip() for cell in row.cells]) for row in filled)
         widths = Counter(len(row.cells) for row in rows)
         width = max(widths, key=lambda width: (widths[width], width), default=0)
         named = any(len(row.cells) == width and expected.named_in(row.cells) for row in rows[:TITLE_ROWS])
@@ -118,7 +126,7 @@ def _is_header(cells: list[str], below: list[list[str]], levels: frozenset[str])
 
 
 def _is_value(cell: str) -> bool:
-    return is_number(cell) or is_date(cell)
+    return is_number(cell) or is_date(cell) or is_time(cell)
 
 
 def _steps(values: list[str]) -> np.ndarray:

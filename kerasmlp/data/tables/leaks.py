@@ -1,9 +1,8 @@
 """Finding the few columns that alone reproduce the target, and so may not be known when it is predicted."""
 
-import shlex
-
 import numpy as np
 
+from kerasmlp.data.tables.table import flag_for
 from kerasmlp.errors import listing
 from kerasmlp.model.rows import Rows
 
@@ -21,7 +20,8 @@ def find_leaks(examples: Rows) -> tuple[str, ...]:
     if len(examples) < MIN_ROWS:
         return ()
     sample = examples.sample(min(SAMPLE_ROWS, SAMPLE_CELLS // len(columns)))
-    features, targets = sample.read_features().astype(np.float64), sample.read_targets().astype(np.float64)
+    # A sentinel such as 1e300 would overflow when squared.
+    features, targets = sample.read_features().clip(-1e100, 1e100), sample.read_targets().clip(-1e100, 1e100)
     ordered = np.array([regression and column.kind not in ("category", "text") for column in columns])
     found = [index for index, values in enumerate(features.T) if _maps_to(values, targets, ordered[index])]
     each = " each" * (len(found) > 1)
@@ -33,7 +33,7 @@ def find_leaks(examples: Rows) -> tuple[str, ...]:
     verb, them = ("reproduces", "it") if len(names) == 1 else ("reproduce", "them")
     return (
         f"{listing(names).replace(', ', ' and ', len(names) == 2)} alone{each} {verb} the target. If you will not have "
-        f"{them} at prediction, the score is too good: train with --ignore={shlex.quote(','.join(names[:8]))}.",
+        f"{them} at prediction, the score is too good: train with {flag_for('ignore', *names[:8])}.",
     )
 
 

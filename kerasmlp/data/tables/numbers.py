@@ -3,12 +3,26 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kerasmlp.data.tables.table import NO_VALUE, Table, distinct, is_text, to_numpy
+from kerasmlp.data.tables.cells import (
+    NAN,
+    NO_VALUE,
+    count_values,
+    distinct,
+    from_texts,
+    is_text,
+    to_floats,
+    to_numpy,
+    to_text,
+)
+from kerasmlp.data.tables.table import Table
+from kerasmlp.model.schema import Column
 
 MARKS = {"point": ".", "comma": ","}
 PLAIN = r"[+-]?(?:[0-9]+(?:[{0}][0-9]*)?|[{0}][0-9]+)(?:[eE][+-]?[0-9]+)?"
@@ -22,7 +36,11 @@ SPELLINGS = {
 TO_ASCII = str.maketrans("０１２３４５６７８９．，＋－−\xa0\u202f\u2009", "0123456789.,+--   ")
 SIGNS = re.compile(r" ?[$€£¥₹%] ?")
 NEGATIVE = re.compile(r"\((.+)\)|(.+)-")
-SAMPLE = 1000
+# The mark that usually goes with a delimiter.
+USUAL = {",": "point", " ": "point", ";": "comma"}
+# Stands for the mark of a file whose columns contradict its delimiter or the model.
+DISPUTED = "disputed"
+MARKERS = from_texts({spelled for marker in NO_VALUE for spelled in (marker, marker.upper(), marker.title())})
 
 
 def parse_number(text: str, decimal: str) -> float | None:
@@ -38,47 +56,64 @@ def is_number(text: str) -> bool:
     return any(parse_number(text, decimal) is not None for decimal in MARKS)
 
 
-def shown_decimal(texts: Iterable[str]) -> str:
-    """Return the decimal mark that most of the texts need, or "" if they can be read either way."""
-    marked = (text for text in texts if "." in text or "," in text)
-    votes = sum((parse_number(text, "comma") is None) - (parse_number(text, "point") is None) for text in marked)
-    return "point" if votes > 0 else "comma" if votes < 0 else ""
+def assume_decimal(table: Table, indices: Iterable[int], trained: str = "", trained_delimiter: str = "") -> str:
+    """Return the mark for cells such as 1,234 in a column whose own cells do not show it.
+
+    The number columns at `indices` only ever confirm what the delimiter or training suggests, since a version such as
+    2.1, or a choice such as 1,2, looks like a number too.
+    """
+    if table.reading.decimal != "auto":
+        return table.reading.decimal
+    usual, votes = USUAL.get(table.delimiter, ""), []
+    for cells in islice(filter(is_text, (table.columns[index] for index in indices)), 100):
+        texts = list(count_values(cells[:100]))
+        if (usual or trained or len(texts) > 10) and all(map(is_number, texts)):
+            votes.append(_shown_decimal(texts))
+    if shown := _majority(votes):
+        return shown if shown == trained or usual in ("", shown) else DISPUTED
+    return trained if not trained or table.delimiter == trained_delimiter or usual in ("", trained) else DISPUTED
 
 
-def plain_numbers(table: Table, index: int) -> np.ndarray | None:
+def plain_numbers(table: Table, index: int, assumed: str) -> np.ndarray | None:
     """Return a column that Arrow can convert by itself, which is the common case and by far the fastest."""
     cells = table.columns[index]
-    if is_text(cells) and (table.decimal or ("point" if table.delimiter == "," else "")) != "point":
-        return None
+    if is_text(cells):
+        if assumed != "point" and (assumed or table.delimiter not in ", "):
+            return None
+        if (missing := pc.is_in(cells, MARKERS)).true_count:
+            cells = pc.if_else(missing, NAN, cells)
     with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        # A failing cast is slow, so try the first cells first.
-        cells[:20].cast(pa.float64(), safe=False)
-        numbers = cells.cast(pa.float64(), safe=False)
-        return to_numpy(numbers.fill_null(np.nan) if numbers.null_count else numbers)
+        # A failing cast is slow, so try a long column's first cells first.
+        if len(cells) > 2000:
+            to_floats(cells[:100])
+        return to_floats(cells)
     return None
 
 
-def read_numbers(table: Table, index: int, unit: str = "", advice: str = "") -> np.ndarray:
-    """Return a column as float64, NaN where missing, or name the first cell that is no number."""
-    numbers = plain_numbers(table, index)
-    return finite(table, index, _spelled_numbers(table, index, unit, advice) if numbers is None else numbers)
+def read_numbers(
+    table: Table, index: int, column: Column, advice: str = "", plain: np.ndarray | None = None
+) -> tuple[np.ndarray, Column]:
+    """Return float64, NaN where missing, and `column` with the mark that was used; or name a cell that is no number."""
+    numbers = plain_numbers(table, index, column.decimal) if plain is None else plain
+    if numbers is None:
+        numbers, decimal = _spelled_numbers(table, index, column, advice)
+    else:
+        decimal = column.decimal or ("point" if (numbers > np.floor(numbers)).any() else "")
+    if np.isinf(numbers).any():
+        raise table.cell_error(index, np.isinf(numbers).argmax(), "which is infinite. Correct or empty the cell.")
+    decimal = decimal if decimal in MARKS else ""
+    return numbers, column if decimal == column.decimal else replace(column, decimal=decimal)
 
 
-def finite(table: Table, index: int, numbers: np.ndarray) -> np.ndarray:
-    if (too_large := np.isinf(numbers)).any():
-        raise table.cell_error(index, too_large.argmax(), "which is infinite or too large. Correct or empty the cell.")
-    return numbers
-
-
-def _spelled_numbers(table: Table, index: int, unit: str, advice: str) -> np.ndarray:
-    cells = table.columns[index].cast(pa.large_string())
-    cells = pc.utf8_trim_whitespace(cells.fill_null("") if cells.null_count else cells)
-    if unit:
-        cells = pc.replace_substring_regex(cells, rf"\s*\Q{unit}\E$", "")
-    decimal = _decimal(table, index, cells)
+def _spelled_numbers(table: Table, index: int, column: Column, advice: str) -> tuple[np.ndarray, str]:
+    cells = pc.utf8_trim_whitespace(to_text(table.columns[index]))
+    if column.unit:
+        cells = pc.replace_substring_regex(cells, rf"\s*\Q{column.unit}\E$", "")
+    settled = _decimal(table, index, cells, column.decimal)
+    decimal = settled or "point"
     simple = pc.match_substring_regex(cells, f"^{PLAIN.format(MARKS[decimal])}$")
     numbers = np.empty(len(cells))
-    numbers[to_numpy(simple)] = to_numpy(pc.replace_substring(cells.filter(simple), ",", ".").cast(pa.float64()))
+    numbers[to_numpy(simple)] = to_floats(pc.replace_substring(cells.filter(simple), ",", "."))
     rest = np.flatnonzero(~to_numpy(simple))
     texts, codes = distinct(cells.filter(pc.invert(simple)))
     parsed = [np.nan if text.casefold() in NO_VALUE else parse_number(text, decimal) for text in texts]
@@ -88,20 +123,34 @@ def _spelled_numbers(table: Table, index: int, unit: str, advice: str) -> np.nda
         problem = f"which is not a number{mark}. Correct or empty the cell{advice}."
         raise table.cell_error(index, rest[(codes == bad).argmax()], problem)
     numbers[rest] = np.array(parsed, np.float64)[codes]
-    return numbers
+    return numbers, settled
 
 
-def _decimal(table: Table, index: int, cells: pa.Array) -> str:
-    """Take the decimal mark from the flag, the column or the rest of the file, and never guess at 1,234."""
+def _decimal(table: Table, index: int, cells: pa.Array, assumed: str) -> str:
+    """Take the mark from the flag, the column's own cells or what is `assumed`, and never guess at 1,234."""
     if table.reading.decimal != "auto":
         return table.reading.decimal
-    if decimal := shown_decimal(distinct(cells[:SAMPLE])[0]) or table.decimal:
-        return decimal
+    if shown := _shown_decimal(cells[:100].to_pylist()):
+        return shown
     texts, codes = distinct(cells)
-    if decimal := shown_decimal(texts):
+    if decimal := _shown_decimal(texts) or (assumed if assumed in MARKS else ""):
         return decimal
     for code, text in enumerate(texts):
-        if ("," in text or ("." in text and table.delimiter not in ", ")) and is_number(text):
+        if ("," in text or "." in text) and is_number(text):
+            if "." in text and not assumed and table.delimiter in ", ":
+                return "point"
             problem = "whose mark may stand for decimals or for thousands. Give --decimal=point or --decimal=comma."
             raise table.cell_error(index, (codes == code).argmax(), problem)
-    return "point"
+    return ""
+
+
+def _shown_decimal(texts: Iterable[str]) -> str:
+    """Return the mark that the first few telling texts need, or "" if all can be read either way."""
+    marked = (text for text in texts if "." in text or "," in text)
+    fitting = ([decimal for decimal in MARKS if parse_number(text, decimal) is not None] for text in marked)
+    return _majority(list(islice((marks[0] for marks in fitting if len(marks) == 1), 5)))
+
+
+def _majority(marks: list[str]) -> str:
+    lead = marks.count("point") - marks.count("comma")
+    return "point" if lead > 0 else "comma" if lead < 0 else ""

@@ -1,118 +1,116 @@
-"""Opening a path, a DataFrame or an array as pieces of a `Table`."""
+"""Opening a file, a folder of Parquet parts or a table in memory as pieces of a `Table`."""
 
-import os
+import csv
+import io
+import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 import pyarrow as pa
 
-from kerasmlp.data.tables.database import READ_ERRORS, read_batches
+from kerasmlp.data.tables.frames import read_memory
 from kerasmlp.data.tables.layout import Expected
-from kerasmlp.data.tables.table import Table, piece_rows, unnamed
+from kerasmlp.data.tables.table import MAX_COLUMNS, Table
 from kerasmlp.data.tables.text_files import read_text
+from kerasmlp.data.tables.typed_files import read_json, read_parquet, read_workbook
 from kerasmlp.errors import UserError
 from kerasmlp.settings.config import Reading
 
 # These bound a table that is held whole; prediction streams any number of rows.
 MAX_ROWS = 50_000_000
 MAX_CELLS = 500_000_000
+SAMPLE_LINES = 200
+SAMPLE_CHARACTERS = 2**20
+COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*[\[{])')
+MARKUP_START = re.compile(r"\s*<([?!]|html|table)", re.IGNORECASE)
+FORMATS = "A table is delimited text, JSON Lines, Parquet or a workbook."
 
 
 def read_pieces(source: Any, reading: Reading, expected: Expected) -> Iterator[Table]:
-    is_path = isinstance(source, str | os.PathLike)
-    start = 0
-    for piece in _read_file(Path(source), reading, expected) if is_path else _read_memory(source, reading):
-        yield replace(piece, start=start)
-        start += len(piece)
-    if not start:
+    is_path, rows = isinstance(source, Path), 0
+    for piece in _read_path(source, reading, expected) if is_path else read_memory(source, reading):
+        if len(piece.names) > MAX_COLUMNS + 1:
+            raise UserError(f"{piece.title} has {len(piece.names):,} columns; the limit is {MAX_COLUMNS:,} features.")
+        if piece.columns and len(piece.columns[0]):
+            count = len(piece.columns[0])
+            yield piece if len(piece) else replace(piece, places=rows + 1 + np.arange(count))
+            rows += count
+    if not rows:
         raise UserError(f"{source if is_path else 'The table'} has no rows.")
 
 
 def read_whole(source: Any, reading: Reading, expected: Expected) -> Table:
-    chunks = []
+    chunks, places, rows = [], [], 0
     for piece in read_pieces(source, reading, expected):
-        rows = piece.start + len(piece)
+        rows += len(piece)
         if rows > MAX_ROWS or rows * len(piece.names) > MAX_CELLS:
             raise UserError(
                 f"{piece.title} is over the limit of {MAX_ROWS:,} rows or {MAX_CELLS:,} cells. Take a sample."
             )
-        # DuckDB frees a piece only as a whole, so each column gets a copy of its own.
-        chunks.append([pa.concat_arrays([cells]) for cells in piece.columns])
-    table = replace(piece, start=0, columns=())
+        chunks.append(list(piece.columns))
+        places.append(piece.places)
+    if len(chunks) == 1:
+        return piece
     # Popping frees each column's pieces as soon as they are joined.
-    columns = [pa.concat_arrays([chunk.pop() for chunk in chunks]) for _ in table.names]
-    return replace(table, columns=columns[::-1])
+    columns = [pa.concat_arrays([chunk.pop() for chunk in chunks]) for _ in piece.names]
+    return replace(piece, columns=columns[::-1], places=np.concatenate(places))
 
 
-def _read_file(path: Path, reading: Reading, expected: Expected) -> Iterator[Table]:
-    if not path.is_file():
-        raise UserError(f"{path} {'is not a CSV or Parquet file' if path.exists() else 'does not exist'}.")
+def _read_path(path: Path, reading: Reading, expected: Expected) -> Iterator[Table]:
+    """Tell the format from the content, since files are often misnamed."""
     try:
-        with path.open("rb") as file:
-            start = file.read(4)
-        if start in WORKBOOK_STARTS:
-            raise UserError(f"{path} is a spreadsheet workbook or a zip archive. Save the table as CSV (UTF-8).")
-        is_parquet = start == b"PAR1" or (start and path.suffix.lower() == ".parquet")
-        yield from _read_parquet(path, reading) if is_parquet else read_text(path, reading, expected)
-    except READ_ERRORS as error:
-        raise UserError(f"Cannot read {path}: {str(error).splitlines()[0]}") from None
+        if not (path.is_dir() or path.is_file()):
+            raise UserError(f"{path} is not a file or a folder. Save the table to a file first.")
+        if path.is_dir() or (start := _first_bytes(path)) == b"PAR1" or (start and path.suffix.lower() == ".parquet"):
+            yield from read_parquet(path, reading)
+        elif start in WORKBOOK_STARTS:
+            yield read_workbook(path, reading, expected)
+        else:
+            yield from _read_lines(path, reading, expected)
+    except UnicodeError:
+        raise UserError(
+            f"{path} is not {reading.encoding} text. {FORMATS} If it is text, name its encoding, such as "
+            "--encoding=cp1252 or --encoding=utf-16."
+        ) from None
+    except csv.Error as error:
+        raise UserError(f"{path}, {error}") from None
+    except (pa.ArrowException, OSError) as error:
+        raise UserError(f"Cannot read {path}: {getattr(error, 'strerror', '') or str(error).splitlines()[0]}") from None
 
 
-def _read_parquet(path: Path, reading: Reading) -> Iterator[Table]:
-    import pyarrow.parquet  # Slow to import, and most tables are text.
-
-    # DuckDB renames columns whose names are alike, and drops the unit of a duration; the file's schema has both.
+def _first_bytes(path: Path) -> bytes:
     with path.open("rb") as file:
-        fields = pyarrow.parquet.read_schema(file)
-    # pandas stores a DataFrame's index as a last column, where it would take the place of --target=-1.
-    kept = {index: field for index, field in enumerate(fields) if not field.name.startswith("__index_level_")}
-    names = tuple(field.name.strip() or unnamed(index) for index, field in kept.items())
-    for batch in read_batches(path) if kept else ():
-        columns = [batch[i].cast(f.type) if pa.types.is_duration(f.type) else batch[i] for i, f in kept.items()]
-        yield Table(str(path), names, reading, list(map(_simplify, columns)))
+        return file.read(4)
 
 
-def _read_memory(source: Any, reading: Reading) -> Iterator[Table]:
-    if is_frame := hasattr(source, "iloc") and source.ndim == 2:
-        series = [source.iloc[:, index] for index in range(source.shape[1])]
-        # pandas numbers the columns that were given no names.
-        has_header = list(source.columns) != list(range(source.shape[1]))
-    else:
-        source = source if isinstance(source, np.ndarray) else np.array(source, object)
-        if source.ndim != 2:
-            raise UserError(f"Expected a path, a DataFrame or a 2-D array of rows, but got shape {source.shape}.")
-        series, has_header = list(source.T), False
-    names = tuple((has_header and str(source.columns[i]).strip()) or unnamed(i) for i in range(len(series)))
-    columns = [_simplify(_to_arrow(values)) for values in series]
-    table = Table("The DataFrame" if is_frame else "The array", names, reading, has_header=has_header)
-    size = piece_rows(len(columns) or 1)
-    for start in range(0, len(source) if columns else 0, size):
-        yield replace(table, columns=[cells[start : start + size] for cells in columns])
+@contextmanager
+def _open_text(path: Path, encoding: str) -> Iterator[TextIO]:
+    # Python opens the file, since Arrow takes only names that are UTF-8.
+    with path.open("rb") as file:
+        compression = COMPRESSIONS.get(path.suffix.lower())
+        yield io.TextIOWrapper(pa.input_stream(file, compression) if compression else file, encoding)
 
 
-def _to_arrow(values: Any) -> pa.Array:
-    try:
-        cells = pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError):
-        cells = pa.array(["" if value is None else str(value) for value in values])
-    return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
-
-
-def _simplify(cells: pa.Array) -> pa.Array:
-    """Keep numbers, flags and dates, count durations in seconds, and turn everything else into text."""
-    if pa.types.is_dictionary(cells.type):
-        # Numbers that pandas or R declared to be categories stay so.
-        return cells if pa.types.is_integer(cells.type.value_type) else _simplify(cells.dictionary_decode())
-    if pa.types.is_duration(cells.type):
-        return pa.array(cells.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s"))
-    kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_timestamp, pa.types.is_date)
-    if any(is_kind(cells.type) for is_kind in kinds):
-        return cells
-    try:
-        return cells.cast(pa.large_string())
-    except pa.ArrowException:
-        return pa.array([None if value is None else str(value) for value in cells.to_pylist()], pa.large_string())
+def _read_lines(path: Path, reading: Reading, expected: Expected) -> Iterator[Table]:
+    with _open_text(path, reading.encoding) as text:
+        sample, size = [], 0
+        for line in islice(iter(text.readline, ""), SAMPLE_LINES):
+            sample.append(line if sample else line.removeprefix("\ufeff"))
+            if (size := size + len(line)) > SAMPLE_CHARACTERS and len(sample) > 3:
+                break
+        start = "".join(sample)[:1000]
+        if "\0" in start:
+            raise UnicodeError
+        if MARKUP_START.match(start):
+            raise UserError(f"{path} is XML or HTML. {FORMATS}")
+        if JSON_START.match(start):
+            yield from read_json(lambda: _open_text(path, reading.encoding), str(path), reading)
+        else:
+            yield from read_text(text, sample, str(path), reading, expected)

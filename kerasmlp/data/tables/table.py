@@ -1,43 +1,55 @@
 """Rows of named cells, whatever they came from, and how to point the user at one of them."""
 
+import shlex
 import unicodedata
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
+from kerasmlp.data.tables.cells import distinct, is_text
 from kerasmlp.errors import UserError
 from kerasmlp.settings.config import Reading
+from kerasmlp.settings.spec import as_text
 
 MAX_COLUMNS = 20_000
-MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n"})
-# These are levels of a category, but mean "missing" among numbers or dates.
-NO_VALUE = MISSING | {"none", "nil", "nat", "n.a.", "unknown", "missing", "-", "--", "–", "—", ".", ".."}
 
 
 @dataclass(frozen=True)
 class Table:
-    """A table, or the piece of one that starts at row `start`. A text file's columns are all text."""
+    """A table, or a piece of one. A text file's columns are all text."""
 
     title: str
     names: tuple[str, ...]
     reading: Reading
     columns: Sequence[pa.Array] = ()
-    start: int = 0
+    # Where the user finds each row: the number of its "line" or its "row".
+    places: np.ndarray = field(default_factory=lambda: np.arange(0))
+    place: str = "row"
     has_header: bool = True
-    delimiter: str = ","
-    # "point" or "comma", where a text file's first rows show it.
-    decimal: str = ""
+    # Empty unless this is a text file of several columns.
+    delimiter: str = ""
     skipped_lines: int = 0
-    locate: Callable[[int], str] = lambda row: f"row {row + 1}"
-
-    def __post_init__(self) -> None:
-        if len(self.names) > MAX_COLUMNS:
-            raise UserError(f"{self.title} has {len(self.names):,} columns; the limit is {MAX_COLUMNS:,}.")
 
     def __len__(self) -> int:
-        return len(self.columns[0])
+        return len(self.places)
+
+    @cached_property
+    def _by_name(self) -> dict[tuple[str, bool], list[int]]:
+        found: dict[tuple[str, bool], list[int]] = {}
+        for index, name in enumerate(self.names):
+            found.setdefault((name, True), []).append(index)
+            found.setdefault((fold(name), False), []).append(index)
+        return found
+
+    def find(self, name: str) -> int | None:
+        """Return the position of the column called so: as written, or else whatever its case and padding."""
+        found = self._by_name.get((name, True)) or self._by_name.get((fold(name), False), [])
+        if len(found) > 1:
+            raise UserError(f"{self.title} has duplicate column names: {len(found)} are called {name!r}. Rename them.")
+        return found[0] if found else None
 
     def without_empty_end(self) -> "Table":
         """Drop the nameless, empty columns that delimiters at the ends of lines make."""
@@ -49,15 +61,16 @@ class Table:
             width -= 1
         return replace(self, names=self.names[:width], columns=self.columns[:width])
 
-    def cell_error(self, index: int, row: int, problem: str) -> UserError:
-        value = str(self.columns[index][int(row)].as_py()).strip()
-        place = self.locate(self.start + int(row))
+    def cell_error(self, index: int, row: int | np.integer, problem: str) -> UserError:
+        cell = self.columns[index][int(row)]
+        value = str(cell).strip() if cell.is_valid else ""
+        place = f"{self.place} {self.places[row]}"
         return UserError(f"{self.title}, {place}: column {self.names[index]!r} holds {value[:60]!r}, {problem}")
 
 
 def piece_rows(width: int) -> int:
     """Return how many rows to read at a time: enough that the work on each column outweighs its overhead."""
-    return min(20_000, 4_000_000 // width)
+    return max(500, min(50_000, 2_000_000 // max(1, width)))
 
 
 def fold(name: str) -> str:
@@ -69,17 +82,10 @@ def unnamed(index: int) -> str:
     return f"column{index}"
 
 
-def to_numpy(cells: pa.Array) -> np.ndarray:
-    """View numbers or flags with no nulls. Arrow's own `to_numpy` would import pandas, which takes half a second."""
-    return np.from_dlpack(cells.cast(pa.uint8())).view(bool) if cells.type == pa.bool_() else np.from_dlpack(cells)
+def column_names(given: Sequence[object]) -> tuple[str, ...]:
+    return tuple(str(name).strip() or unnamed(index) for index, name in enumerate(given))
 
 
-def distinct(cells: pa.Array) -> tuple[list[str], np.ndarray]:
-    """Return the different cells as trimmed text, and each row's index among them."""
-    cells = cells.cast(pa.large_string())
-    encoded = (cells.fill_null("") if cells.null_count else cells).dictionary_encode()
-    return [text.strip() for text in encoded.dictionary.to_pylist()], to_numpy(encoded.indices)
-
-
-def is_text(cells: pa.Array) -> bool:
-    return bool(cells.type == pa.large_string())
+def flag_for(flag: str, *names: str) -> str:
+    """Spell a flag that lists columns so that it can be pasted into a shell."""
+    return f"--{flag}={shlex.quote(as_text(names))}"

@@ -1,134 +1,114 @@
-"""Reading the cells of a delimited text file, a piece at a time and all as text."""
+"""Reading the cells of a delimited text file, a block at a time and all as text."""
 
-import codecs
 import csv
 import io
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
-from itertools import chain, islice
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain
+from typing import TextIO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
 
-from kerasmlp.data.tables.database import READ_ERRORS, read_batches
-from kerasmlp.data.tables.layout import Expected, Row, find_delimiter, find_top, split_lines, tidy_lines
-from kerasmlp.data.tables.numbers import shown_decimal
-from kerasmlp.data.tables.table import Table, to_numpy, unnamed
+from kerasmlp import console
+from kerasmlp.data.tables.cells import TEXT, from_numpy, from_texts, to_numpy
+from kerasmlp.data.tables.layout import Expected, Row, find_delimiter, find_top, split_lines
+from kerasmlp.data.tables.table import Table, column_names
 from kerasmlp.errors import UserError
 from kerasmlp.settings.config import Reading
 
-SAMPLE_LINES = 200
-COMPRESSED = (".gz", ".bz2", ".zst", ".lz4")
-# Left to find the dialect, DuckDB takes a ragged file for one column.
-STRICT_CSV = {"auto_detect": False, "strict_mode": True, "quotechar": '"', "escapechar": '"'}
-# No unquoted cell is a line break, so no cell is null; DuckDB would let nulls past the end of a row go unreported.
-NO_NULLS = {"na_values": "\n", "allow_quoted_nulls": False}
+BLOCK_CHARACTERS = 2**22
 
 
-def read_text(path: Path, reading: Reading, expected: Expected) -> Iterator[Table]:
-    with _lines(path, reading.encoding) as lines:
-        sample = list(islice(lines, SAMPLE_LINES))
+def read_text(text: TextIO, sample: list[str], title: str, reading: Reading, expected: Expected) -> Iterator[Table]:
+    """Read a file whose first lines, `sample`, have been taken from `text` already."""
     delimiter, rows, width = find_delimiter(sample, expected)
     if len(rows) < 2:
         # A fault at the very top leaves too few rows to go by; reading them again reports it.
-        list(islice(TextFile(path, reading.encoding, delimiter, width, 1).rows(), 2))
+        sample = [*sample, *text]
+        rows = [row for row in split_lines(sample, delimiter) if not row.is_blank]
+        width = width or (len(rows[0].cells) if rows else 0)
     if not rows:
-        raise UserError(f"{path} is empty.")
+        raise UserError(f"{title} is empty.")
     top, has_header = find_top(rows, width, expected, reading.header)
-    file = TextFile(path, reading.encoding, delimiter, width, rows[top].line)
-    file.check(rows[top])
-    data = rows[top + has_header :]
-    if not data:
-        raise UserError(f"{path} has a header but no rows. If its one line is a row, give --header=no.")
-    file = replace(file, first_line=data[0].line)
-    names = tuple((has_header and name) or unnamed(index) for index, name in enumerate(rows[top].cells))
-    decimal = shown_decimal(list({cell: 0 for row in data for cell in row.cells})[:5000])
-    decimal = decimal if reading.decimal == "auto" else reading.decimal
-    table = Table(str(path), names, reading, (), 0, has_header, delimiter, decimal, top, file.locate)
-    # DuckDB would take padding for text, and can skip rows along with a title or an untidy header.
-    is_tidy = delimiter != " " and file.first_line == 1 + has_header and list(tidy_lines(sample, delimiter)) == sample
-    is_utf8 = codecs.lookup(reading.encoding).name in ("utf-8", "utf-8-sig") and path.suffix not in COMPRESSED
-    for batch in file.batches(in_place=is_utf8 and is_tidy):
-        yield replace(table, columns=batch.columns)
+    names = column_names(rows[top].cells if has_header else [""] * width)
+    table = Table(title, names, reading, place="line", has_header=has_header, skipped_lines=top)
+    _check_width(rows[top], delimiter, width)
+    start = rows[top].end if has_header else rows[top].line - 1 if top else 0
+    blocks = _blocks(table, text, "".join(sample[start:]), start, delimiter)
+    # A lone cell that is empty is a missing value, but spreadsheets pad wider tables with empty rows.
+    yield from blocks if width == 1 else _without_blank_rows(replace(piece, delimiter=delimiter) for piece in blocks)
 
 
-@contextmanager
-def _lines(path: Path, encoding: str) -> Iterator[Iterator[str]]:
-    try:
-        with io.TextIOWrapper(pa.input_stream(path), encoding) as text:
-            yield chain([text.readline().removeprefix("\ufeff")], text)
-    except UnicodeError:
-        raise UserError(
-            f"{path} is not {encoding} text. Name its encoding, such as --encoding=cp1252 or --encoding=utf-16."
-        ) from None
+def _blocks(table: Table, text: TextIO, block: str, line: int, delimiter: str) -> Iterator[Table]:
+    size = max(BLOCK_CHARACTERS, 4000 * len(table.names))
+    while True:
+        block += text.read(size)
+        # End on a line that holds something, so as to know the blank lines at the end of the file from missing cells.
+        while (last := text.readline()) == "\n":
+            block += last
+        block = (block + last).rstrip("\n") + "\n"
+        if block.isspace():
+            return
+        count = block.count("\n")
+        if columns := _read_strict(block, count, delimiter, len(table.names)):
+            yield replace(table, columns=columns, places=line + 1 + np.arange(count))
+            line, block = line + count, ""
+            continue
+        rows = []
+        # A quoted cell may run on past the block.
+        for row in split_lines(chain(io.StringIO(block), iter(text.readline, "")), delimiter, line):
+            rows.append(row._replace(cells=[""] * len(table.names)) if row.is_blank else row)
+            _check_width(rows[-1], delimiter, len(table.names))
+            if row.end >= line + count:
+                break
+        columns = [from_texts(cells) for cells in zip(*(row.cells for row in rows), strict=True)]
+        yield replace(table, columns=columns, places=np.array([row.line for row in rows]))
+        line, block = rows[-1].end, ""
 
 
-@dataclass(frozen=True)
-class TextFile:
-    """The rows of a file from `first_line` on. Blank rows are passed over, and not counted."""
-
-    path: Path
-    encoding: str
-    delimiter: str
-    width: int
-    first_line: int
-
-    def batches(self, in_place: bool) -> Iterator[pa.RecordBatch]:
-        """DuckDB reads the file itself as far as it is strict CSV in UTF-8, and the rest from a tidied copy."""
-        done = 0
-        if in_place:
-            with suppress(*READ_ERRORS):
-                for batch in self._read(self.path, header=self.first_line > 1):
-                    yield batch
-                    done += len(batch)
-                return
-        with TemporaryDirectory(prefix="kerasmlp-") as folder:
-            copy = Path(folder, "rows.csv")
-            with _lines(self.path, self.encoding) as lines, copy.open("w", encoding="utf-8") as out:
-                out.write("\n" * (self.first_line - 1))
-                out.writelines(tidy_lines(islice(lines, self.first_line - 1, None), self.delimiter))
-            try:
-                for batch in self._read(copy, header=False):
-                    if done < len(batch):
-                        yield batch[done:]
-                    done = max(0, done - len(batch))
-            except READ_ERRORS:
-                # DuckDB's line numbers leave out the line breaks within cells.
-                for row in self.rows():
-                    self.check(row)
-                raise
-
-    def check(self, row: Row) -> None:
-        if len(row.cells) != self.width:
-            raise UserError(
-                f"{self.path}, line {row.line}: expected {self.width} cells like the other rows, but found "
-                f"{len(row.cells)} in {self.delimiter.join(row.cells)[:60]!r}. Correct or remove that line."
-            )
-
-    def locate(self, row: int) -> str:
-        return f"line {next(islice(self.rows(), row, None)).line}"
-
-    def rows(self) -> Iterator[Row]:
-        with _lines(self.path, self.encoding) as lines:
-            try:
-                yield from (row for row in split_lines(lines, self.delimiter) if row.line >= self.first_line)
-            except csv.Error as error:
-                raise UserError(f"{self.path}, {error}") from None
-
-    def _read(self, path: Path, header: bool) -> Iterator[pa.RecordBatch]:
-        columns = {unnamed(index): "VARCHAR" for index in range(self.width)}
-        options = STRICT_CSV | NO_NULLS | {"sep": self.delimiter, "columns": columns, "header": header}
-        return filter(len, map(_without_blank_rows, read_batches(path, options)))
+def _read_strict(block: str, lines: int, delimiter: str, width: int) -> list[pa.Array]:
+    """Have Arrow read strict CSV with one row a line. It is fast, but would let an unclosed quote swallow rows."""
+    mark = re.escape(delimiter)
+    strict = rf'^(?:(?:"(?:[^"\n]|"")*"|[^"\n{mark}]*)[{mark}\n])*$'
+    if delimiter == " " or ('"' in block and not pc.match_substring_regex(from_texts([block]), strict)[0].as_py()):
+        return []
+    names, content = list(map(str, range(width))), block.encode()
+    with suppress(pa.ArrowInvalid):
+        read = pyarrow.csv.read_csv(
+            pa.BufferReader(content),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=len(content) + 1, use_threads=False),
+            pyarrow.csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, TEXT), null_values=[], check_utf8=False),
+        )
+        return read.combine_chunks().to_batches()[0].columns if len(read) == lines else []
+    return []
 
 
-def _without_blank_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
-    filled = None
-    for cells in batch.columns:
-        here = pc.utf8_length(pc.utf8_trim_whitespace(cells)).cast(pa.bool_())
-        filled = here if filled is None else pc.or_(filled, here)
-        if to_numpy(filled).all():
-            return batch
-    return batch.filter(filled)
+def _check_width(row: Row, delimiter: str, width: int) -> None:
+    if len(row.cells) != width:
+        raise csv.Error(
+            f"line {row.line}: expected {width} cells like the other rows, but found {len(row.cells)} in "
+            f"{delimiter.join(row.cells)[:60]!r}. Correct or remove that line."
+        )
+
+
+def _without_blank_rows(pieces: Iterator[Table]) -> Iterator[Table]:
+    skipped = 0
+    for piece in pieces:
+        filled = np.zeros(len(piece), bool)
+        for cells in piece.columns:
+            filled |= to_numpy(pc.binary_length(pc.utf8_trim_whitespace(cells))) > 0
+            if filled.all():
+                break
+        else:
+            skipped += int((~filled).sum())
+            columns = [cells.filter(from_numpy(filled)) for cells in piece.columns]
+            piece = replace(piece, columns=columns, places=piece.places[filled])
+        yield piece
+    if skipped:
+        console.note(f"{piece.title}: passed over {skipped:,} empty {'rows' if skipped > 1 else 'row'}.")

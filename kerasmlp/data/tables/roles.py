@@ -1,0 +1,78 @@
+"""The columns that are not features: the target, and those named by --weights, --group and --time."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from kerasmlp.data.tables.cells import MISSING, distinct, from_numpy, is_text, to_floats, to_numpy
+from kerasmlp.data.tables.frames import to_arrow
+from kerasmlp.data.tables.kinds import Feature
+from kerasmlp.data.tables.table import Table
+from kerasmlp.errors import UserError
+from kerasmlp.model.schema import Label
+
+TOTAL = re.compile(r"((grand |sub)?totals?|sum):?", re.IGNORECASE)
+# Each flag, and the kind of column that it takes if there is only one.
+ROLES = {"weights": "number", "group": "category", "time": ""}
+
+
+def refuse_totals(table: Table, levels: frozenset[str] = frozenset()) -> None:
+    for index, cells in enumerate(table.columns[:3]):
+        last = (cells[-1].as_py() or "").strip() if is_text(cells) else ""
+        if TOTAL.fullmatch(last) and last.casefold() not in levels:
+            codes = distinct(cells)[1]
+            if (codes == codes[-1]).sum() == 1:
+                raise table.cell_error(index, len(table) - 1, "so this seems to be a row of totals. Remove it.")
+
+
+def given_labels(table: Table, labels: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return the labels that came apart from the table and are not missing, and their rows."""
+    shape = tuple(labels.shape) if hasattr(labels, "shape") else np.shape(np.asarray(labels, object))
+    if shape not in ((len(table),), (len(table), 1)):
+        raise UserError(f"{table.title} has {len(table):,} rows, but the labels have shape {shape}.")
+    if len(shape) == 2:
+        labels = labels.iloc[:, 0] if hasattr(labels, "iloc") else np.asarray(labels)[:, 0]
+    cells = to_arrow(labels)
+    # Labels from Python are meant as they are, so NA is a class; a float NaN among texts is spelled "nan".
+    return present_labels(cells, sorted(MISSING - {"", "nan", "<na>"}))
+
+
+def present_labels(cells: pa.Array, classes: Sequence[Label] = ()) -> tuple[np.ndarray, np.ndarray]:
+    """Return labels as they were written, and their rows. A marker such as NA counts if it is in `classes`."""
+    cells = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
+    if not is_text(cells) and not pa.types.is_temporal(cells.type):
+        present = ~np.isnan(to_floats(cells))
+        return to_numpy(cells.filter(from_numpy(present))), np.flatnonzero(present)
+    texts, codes = distinct(cells)
+    markers = MISSING - {str(label).casefold() for label in classes}
+    rows = np.flatnonzero(np.array([text.casefold() not in markers for text in texts])[codes])
+    return np.array(texts, object)[codes[rows]], rows
+
+
+def present_numbers(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    rows = np.flatnonzero(~np.isnan(values))
+    return values[rows], rows
+
+
+def role_arrays(table: Table, features: Mapping[str, Feature], rows: np.ndarray, is_training: bool) -> dict[str, Any]:
+    """Check the columns behind each of ROLES, and return them at `rows` as the fields of `Rows`."""
+    fields: dict[str, Any] = {"source_rows": rows if len(rows) < len(table) else None}
+    for flag, whole in features.items():
+        name, feature = whole.column.name, replace(whole, values=whole.values[rows])
+        index, values = table.find(name) or 0, feature.values
+        if (missing := feature.is_missing()).any():
+            raise table.cell_error(index, rows[missing.argmax()], f"but --{flag} needs a value in every row.")
+        if flag == "time" and feature.texts:
+            raise table.cell_error(index, rows[0], "but --time takes a column of dates or numbers.")
+        if flag == "weights" and (values < 0).any():
+            raise table.cell_error(index, rows[values.argmin()], "but a weight cannot be negative.")
+        if flag == "weights" and not values.any():
+            raise UserError(f"The weights in column {name!r} of {table.title} are all 0.")
+        if flag != "weights" and is_training and values.min() == values.max():
+            raise UserError(f"--{flag} names {name!r}, which is constant, so the rows cannot be split by it.")
+        fields["groups" if flag == "group" else flag] = values
+    return fields
