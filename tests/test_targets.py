@@ -11,11 +11,40 @@ RANDOM = np.random.default_rng(0)
 
 @pytest.mark.parametrize(
     "classes",
-    [(0, 1), (-1, 1), (False, True), ("no", "Yes"), ("<=50K", ">50K"), ("not fraud", "fraud"), ("-", "+"), ("9", "10")],
+    [
+        (0, 1),
+        (-1, 1),
+        (False, True),
+        ("no", "Yes"),
+        ("<=50K", ">50K"),
+        ("n", "y"),
+        ("not fraud", "fraud"),
+        ("-", "+"),
+        ("9", "10"),
+    ],
 )
 def test_the_positive_class_comes_second_in_its_own_type(classes):
     task, found = infer_task(np.array(classes[::-1] * 3), "auto", "y")
     assert (task, repr(found)) == ("binary", repr(classes))
+
+
+@pytest.mark.parametrize(
+    ("common", "rare", "positive"),
+    [("good", "bad", "bad"), ("a", "b", "b"), (2, 1, 1), (1, 2, 2), (1, 0, 1), ("1", "-1", "1"), ("yes", "no", "yes")],
+)
+def test_the_rarer_class_is_positive_unless_the_labels_or_the_flag_say(common, rare, positive):
+    values = np.array([common] * 9 + [rare])
+    assert infer_task(values, "auto", "y")[1][1] == positive
+    for asked in (common, rare):
+        assert infer_task(values, "auto", "y", str(asked).upper())[1][1] == asked
+
+
+@pytest.mark.parametrize(
+    ("values", "message"), [(["a", "b"], "not a class"), (["a", "b", "c"], "has 3"), ([0.5, 1.5, 2], "quantity")]
+)
+def test_a_positive_class_that_cannot_be_is_refused(values, message):
+    with pytest.raises(UserError, match=message):
+        infer_task(np.array(values), "auto", "y", "c")
 
 
 @pytest.mark.parametrize(
@@ -26,6 +55,9 @@ def test_the_positive_class_comes_second_in_its_own_type(classes):
         (np.repeat([0.0, 1.0, 2.0], [50, 30, 1]), "multiclass"),
         (np.array(["01", "17", "52"] * 5), "multiclass"),
         (np.array(["cat", "dog", "3"] * 5), "multiclass"),
+        (RANDOM.choice([200, 404, 500], 100), "multiclass"),
+        (RANDOM.choice([10, 20, 30, 40], 100), "regression"),
+        (np.array(["05", *map(str, RANDOM.integers(10, 70, 500))]), "regression"),
         (RANDOM.integers(3, 10, 500), "regression"),
         (RANDOM.poisson(1.5, 2000), "regression"),
         (RANDOM.geometric(0.1, 2000), "regression"),

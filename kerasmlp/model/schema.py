@@ -44,6 +44,8 @@ class Strokes:
     # In pixels: the longer side of the box around the strokes, and the width of a stroke.
     extent: float
     thickness: float
+    # Whether pictures of several separate marks are usual, and so are no sign of a page of characters.
+    many_marks: bool = False
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ class Schema:
     # Every column of the training table in order, to match a file with no header by position.
     file_columns: tuple[str, ...] = ()
     # The training file's delimiter, and how it spelled the columns that are not features, such as the target.
-    delimiter: str = ""
+    delimiter: str | None = None
     other_columns: tuple[Column, ...] = ()
     # The names of the columns behind `Rows.weights`, `Rows.groups` and `Rows.time`.
     weights: str | None = None

@@ -47,7 +47,7 @@ def describe_columns(schema: Schema, features: Sequence[Feature], left_out: dict
     for column in (*schema.columns, *schema.other_columns):
         if column.decimal:
             add(f"Read with a decimal {column.decimal}", column.name)
-    if "Read with a decimal comma" not in groups and groups.pop("Read with a decimal point", None):
+    if "Read with a decimal comma" not in groups and groups.pop("Read with a decimal point", []):
         add("Decimal mark", "point")
     for feature in features:
         if feature.column.kind == "category" and (alike := _lookalikes(feature.texts)):

@@ -80,7 +80,7 @@ def read_dates(table: Table, index: int, column: Column | None, advice: str = ""
                 problem = f"which is not a date{which}. Write it like 2024-01-31 or empty the cell{advice}."
                 raise table.cell_error(index, (codes == code).argmax(), problem)
         days = np.array([(time.replace(tzinfo=None) - EPOCH) / DAY if time else np.nan for time in parsed])[codes]
-        shifts = [time and time.utcoffset() for time in parsed]
+        shifts = [time.utcoffset() if time else None for time in parsed]
         offsets = np.array([np.nan if shift is None else shift / DAY for shift in shifts])[codes]
     if is_new:
         zone = getattr(cells.type, "tz", None) or table.reading.time_zone or _shown_zone(offsets)
@@ -162,7 +162,7 @@ def _offsets(days: np.ndarray, name: str, from_utc: bool) -> np.ndarray:
 
 def _parse_time(text: str) -> float | None:
     time = parse_date("1970-01-01 " + re.sub(r"^24(?=:00(:00)?$)", "00", text))
-    return time and (time.replace(tzinfo=None) - EPOCH) / DAY
+    return (time.replace(tzinfo=None) - EPOCH) / DAY if time else None
 
 
 def _parts(text: str) -> dict[str, str]:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -45,28 +46,27 @@ class Row(NamedTuple):
         return not any(map(str.strip, self.cells))
 
 
-def _tidy_lines(lines: Iterable[str], delimiter: str) -> Iterator[str]:
-    """Mend what strict CSV forbids: padding, and a cell such as `"Big" flat`."""
-    mark = re.escape(delimiter)
+def split_lines(lines: Iterable[str], delimiter: str, lines_before: int = 0) -> Iterator[Row]:
+    """Yield the rows, mending what strict CSV forbids: padding, and a cell such as `"Big" flat`."""
+    mark, done = re.escape(delimiter), 0
     padding = re.compile(r'("[^"]*")| +(?= )' if delimiter == " " else rf'(?<![^{mark}]) *("(?:[^"]|"")*+"?) *')
     quoted_start = re.compile(rf'(?<![^{mark}]) *"([^"{mark}]+)"(?= *[^"{mark}\s])')
-    for line in lines:
+
+    def tidy(number: int, line: str) -> str:
+        if number > done:  # The line goes on with a quoted cell.
+            return line
         if delimiter == " ":
-            line = padding.sub(r"\1", line.strip()) + "\n"
-        elif '"' in line:
-            line = quoted_start.sub(r"\1", line)
-            line = padding.sub(r"\1", line) if ' "' in line or '" ' in line else line
-        yield line
+            return padding.sub(r"\1", line.strip()) + "\n"
+        line = quoted_start.sub(r"\1", line) if '"' in line else line
+        return padding.sub(r"\1", line) if ' "' in line or '" ' in line else line
 
-
-def split_lines(lines: Iterable[str], delimiter: str, lines_before: int = 0) -> Iterator[Row]:
-    reader, end = csv.reader(_tidy_lines(lines, delimiter), delimiter=delimiter, strict=True), lines_before
+    reader = csv.reader(starmap(tidy, enumerate(lines)), delimiter=delimiter, strict=True)
     try:
         for cells in reader:
-            yield Row(end + 1, lines_before + reader.line_num, cells)
-            end = lines_before + reader.line_num
+            yield Row(lines_before + done + 1, lines_before + reader.line_num, cells)
+            done = reader.line_num
     except csv.Error:
-        raise csv.Error(f"line {end + 1}: a quote is not closed.") from None
+        raise csv.Error(f"line {lines_before + done + 1}: a quote is not closed.") from None
 
 
 def find_delimiter(lines: list[str], expected: Expected) -> tuple[str, list[Row], int]:

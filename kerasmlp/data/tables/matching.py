@@ -22,7 +22,8 @@ from kerasmlp.settings.config import Reading
 
 def read_inputs(source: Any, schema: Schema, reading: Reading, keep: Sequence[str] = ()) -> Iterator[Rows]:
     """Yield the features of every row in order, a piece at a time."""
-    form, positions, copied = schema, [], {}
+    form, copied = schema, {}
+    positions: list[int] = []
     for piece in read_pieces(source, reading, _expected(schema)):
         if not positions:
             named = _named(piece, schema, [column.name for column in schema.columns])

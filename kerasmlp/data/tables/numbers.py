@@ -56,7 +56,7 @@ def is_number(text: str) -> bool:
     return any(parse_number(text, decimal) is not None for decimal in MARKS)
 
 
-def assume_decimal(table: Table, indices: Iterable[int], trained: str = "", trained_delimiter: str = "") -> str:
+def assume_decimal(table: Table, indices: Iterable[int], trained: str = "", trained_delimiter: str | None = "") -> str:
     """Return the mark for cells such as 1,234 in a column whose own cells do not show it.
 
     The number columns at `indices` only ever confirm what the delimiter or training suggests, since a version such as
@@ -64,10 +64,11 @@ def assume_decimal(table: Table, indices: Iterable[int], trained: str = "", trai
     """
     if table.reading.decimal != "auto":
         return table.reading.decimal
-    usual, votes = USUAL.get(table.delimiter, ""), []
+    # A model from before marks were stored goes by the other columns alone, as it always did.
+    usual, votes = "" if trained_delimiter is None else USUAL.get(table.delimiter, ""), []
     for cells in islice(filter(is_text, (table.columns[index] for index in indices)), 100):
         texts = list(count_values(cells[:100]))
-        if (usual or trained or len(texts) > 10) and all(map(is_number, texts)):
+        if (usual or trained or trained_delimiter is None or len(texts) > 10) and all(map(is_number, texts)):
             votes.append(_shown_decimal(texts))
     if shown := _majority(votes):
         return shown if shown == trained or usual in ("", shown) else DISPUTED
@@ -128,8 +129,10 @@ def _spelled_numbers(table: Table, index: int, column: Column, advice: str) -> t
 
 def _decimal(table: Table, index: int, cells: pa.Array, assumed: str) -> str:
     """Take the mark from the flag, the column's own cells or what is `assumed`, and never guess at 1,234."""
-    if table.reading.decimal != "auto":
-        return table.reading.decimal
+    if (flag := table.reading.decimal) != "auto":
+        # The flag gives way only to a column in which no cell fits it, such as versions in a German file.
+        marked = [text for text in distinct(cells[:1000])[0] if "." in text or "," in text]
+        return flag if any(parse_number(text, flag) is not None for text in marked) else _shown_decimal(marked) or flag
     if shown := _shown_decimal(cells[:100].to_pylist()):
         return shown
     texts, codes = distinct(cells)

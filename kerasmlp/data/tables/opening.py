@@ -100,10 +100,10 @@ def _open_text(path: Path, encoding: str) -> Iterator[TextIO]:
 
 def _read_lines(path: Path, reading: Reading, expected: Expected) -> Iterator[Table]:
     with _open_text(path, reading.encoding) as text:
-        sample, size = [], 0
+        sample: list[str] = []
         for line in islice(iter(text.readline, ""), SAMPLE_LINES):
             sample.append(line if sample else line.removeprefix("\ufeff"))
-            if (size := size + len(line)) > SAMPLE_CHARACTERS and len(sample) > 3:
+            if sum(map(len, sample)) > SAMPLE_CHARACTERS and len(sample) > 3:
                 break
         start = "".join(sample)[:1000]
         if "\0" in start:

@@ -22,6 +22,8 @@ from kerasmlp.errors import UserError
 from kerasmlp.settings.config import Reading
 
 BLOCK_CHARACTERS = 2**22
+# A wide table needs larger blocks, or the overhead of each column would outweigh the work on it.
+CHARACTERS_PER_COLUMN = 4000
 
 
 def read_text(text: TextIO, sample: list[str], title: str, reading: Reading, expected: Expected) -> Iterator[Table]:
@@ -45,7 +47,7 @@ def read_text(text: TextIO, sample: list[str], title: str, reading: Reading, exp
 
 
 def _blocks(table: Table, text: TextIO, block: str, line: int, delimiter: str) -> Iterator[Table]:
-    size = max(BLOCK_CHARACTERS, 4000 * len(table.names))
+    size = max(BLOCK_CHARACTERS, CHARACTERS_PER_COLUMN * len(table.names))
     while True:
         block += text.read(size)
         # End on a line that holds something, so as to know the blank lines at the end of the file from missing cells.

@@ -91,7 +91,7 @@ def read_workbook(path: Path, reading: Reading, expected: Expected) -> Table:
             name = reading.sheet or (shown or book.sheet_names)[0]
             if name not in book.sheet_names:
                 raise UserError(f"{path} has no sheet {name!r}. --sheet takes one of {listing(book.sheet_names, 30)}.")
-            grid = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            grid = book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
     except calamine.CalamineError as error:
         raise UserError(f"Cannot read {path} as a workbook ({error}). If it is a zip archive, unpack it.") from None
     if shown[1:] and not reading.sheet:
