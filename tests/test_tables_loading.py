@@ -186,12 +186,14 @@ def test_mistaken_settings_are_explained(frame, settings, message):
         load(frame, **settings)
 
 
-def test_totals_and_oversized_tables_are_refused(frame, monkeypatch):
+def test_totals_and_oversized_tables_are_refused(frame, monkeypatch, capsys):
     totalled = frame[["colour", "y"]].assign(colour=[*frame.colour[1:], "Total"])
     with pytest.raises(UserError, match="row 300.*totals"):
         load(totalled)
     with pytest.raises(UserError, match="row 300.*totals"):
         sources.read_labelled(totalled, load(totalled[:-1]).schema, Reading())
+    assert len(next(pieces := sources.read_inputs(totalled, load(totalled[:-1]).schema, Reading()))) == 300
+    assert not list(pieces) and "totals" in capsys.readouterr().err
     monkeypatch.setattr(opening, "MAX_ROWS", 299)
     with pytest.raises(UserError, match="limit of 299 rows"):
         load(frame)

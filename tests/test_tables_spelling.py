@@ -155,6 +155,10 @@ def test_an_offset_needs_a_zone_where_training_had_none():
         predict(new, schema, time_zone="Mars")
 
 
+def test_a_month_is_its_first_day():
+    assert cells(dated("2024-02", "Mar 2024", "20240401.0")) == [[days(2024, month, 1)] for month in (2, 3, 4)]
+
+
 def test_times_of_day_are_shares_of_a_day():
     rows = dated("06:00", "6:00:00 PM", "12 am", "24:00", "", "12:00 p.m.")
     assert (rows.schema.columns[0].kind, cells(rows)) == ("time", [[0.25], [0.75], [0], [0], [None], [0.5]])

@@ -30,7 +30,9 @@ FORMS = [
         r"(?=\d\d\.\d\d\.|.*\.\d{4})(?P<day>\d\d?)\.(?P<month>\d\d?)\." + YEAR,
         rf"(?P<day>\d\d?)[ -]{MONTH},?[ -]{YEAR}",
         rf"{MONTH} (?P<day>\d\d?),? {YEAR}",
-        r"(?P<year>(?:19|20)\d\d)(?P<month>\d\d)(?P<day>\d\d)",
+        r"(?P<year>(?:19|20)\d\d)(?P<month>\d\d)(?P<day>\d\d)(?:\.0)?",
+        r"(?P<year>(?:19|20)\d\d)-(?P<month>\d\d)",
+        rf"{MONTH}[ -](?P<year>\d{{4}})",
     )
 ]
 ISO = re.compile(
@@ -181,4 +183,4 @@ def _as_iso(text: str, order: str, first_year: int) -> str:
     if part["half"]:
         hour = hour % 12 + 12 * (part["half"].lower() == "p")
     zone = part["zone"] or "Z" * bool(part["utc"])
-    return f"{year:04}-{month:02}-{int(part['day']):02}T{hour:02}{part['rest']}{zone}"
+    return f"{year:04}-{month:02}-{int(part.get('day', 1)):02}T{hour:02}{part['rest']}{zone}"

@@ -17,7 +17,7 @@ from kerasmlp.data.tables.leaks import find_leaks
 from kerasmlp.data.tables.matching import as_rows
 from kerasmlp.data.tables.numbers import assume_decimal
 from kerasmlp.data.tables.opening import read_whole
-from kerasmlp.data.tables.roles import ROLES, given_labels, present_labels, present_numbers, refuse_totals, role_arrays
+from kerasmlp.data.tables.roles import ROLES, find_totals, given_labels, present_labels, present_numbers, role_arrays
 from kerasmlp.data.tables.table import Table, fold
 from kerasmlp.data.targets import encode_targets, infer_task
 from kerasmlp.errors import UserError, listing, suggest
@@ -34,7 +34,8 @@ def read_training(source: Any, config: Config) -> tuple[Rows, None]:
     named = [config.target] if config.target and not POSITION.fullmatch(config.target) else []
     table = read_whole(source, config, Expected(frozenset(map(fold, named)))).without_empty_end()
     roles, forced = _find_columns(table, config, labels is not None)
-    refuse_totals(table)
+    if totals := find_totals(table):
+        raise totals
     decimal = assume_decimal(table, (i for i in range(len(table.names)) if forced.get(i, "number") == "number"))
     schema, targets, rows = _read_target(table, roles.get("target"), labels, config, forced, decimal)
     special = {

@@ -11,7 +11,7 @@ from kerasmlp.data.tables.kinds import Feature, read_feature, read_known
 from kerasmlp.data.tables.layout import Expected
 from kerasmlp.data.tables.numbers import assume_decimal
 from kerasmlp.data.tables.opening import read_pieces, read_whole
-from kerasmlp.data.tables.roles import ROLES, given_labels, present_labels, present_numbers, refuse_totals, role_arrays
+from kerasmlp.data.tables.roles import ROLES, find_totals, given_labels, present_labels, present_numbers, role_arrays
 from kerasmlp.data.tables.table import Table, fold, unnamed
 from kerasmlp.data.targets import encode_targets
 from kerasmlp.errors import UserError, listing, suggest
@@ -22,9 +22,9 @@ from kerasmlp.settings.config import Reading
 
 def read_inputs(source: Any, schema: Schema, reading: Reading, keep: Sequence[str] = ()) -> Iterator[Rows]:
     """Yield the features of every row in order, a piece at a time."""
-    form, copied = schema, {}
+    form, copied, expected = schema, {}, _expected(schema)
     positions: list[int] = []
-    for piece in read_pieces(source, reading, _expected(schema)):
+    for piece in read_pieces(source, reading, expected):
         if not positions:
             named = _named(piece, schema, [column.name for column in schema.columns])
             positions = _positions(named, schema, [column.name for column in schema.columns])
@@ -33,6 +33,8 @@ def read_inputs(source: Any, schema: Schema, reading: Reading, keep: Sequence[st
         # What one piece showed of its form holds for the next.
         form = replace(form, columns=tuple(feature.column for feature in features))
         yield as_rows(schema, features, kept={name: piece.columns[index] for name, index in copied.items()})
+    if totals := find_totals(piece, expected.levels):
+        console.note(str(totals))
 
 
 def read_labelled(source: Any, schema: Schema, reading: Reading) -> Rows:
@@ -47,7 +49,8 @@ def read_labelled(source: Any, schema: Schema, reading: Reading) -> Rows:
 
 def read_all(table: Table, schema: Schema, labels: Any = None) -> tuple[list[Feature], dict[str, Any], np.ndarray]:
     """Return the features, the other fields of `Rows`, and the rows that have a target."""
-    refuse_totals(table, _expected(schema).levels)
+    if totals := find_totals(table, _expected(schema).levels):
+        raise totals
     known = {column.name: column for column in (*schema.other_columns, *schema.columns)}
     wanted = [column.name for column in schema.columns] + [str(schema.target)] * (labels is None)
     table = _named(table, schema, wanted)

@@ -106,7 +106,7 @@ def _read_lines(path: Path, reading: Reading, expected: Expected) -> Iterator[Ta
             if sum(map(len, sample)) > SAMPLE_CHARACTERS and len(sample) > 3:
                 break
         start = "".join(sample)[:1000]
-        if "\0" in start:
+        if "\0" in start.partition("\n")[0]:
             raise UnicodeError
         if MARKUP_START.match(start):
             raise UserError(f"{path} is XML or HTML. {FORMATS}")

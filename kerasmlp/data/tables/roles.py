@@ -20,13 +20,13 @@ TOTAL = re.compile(r"((grand |sub)?totals?|sum):?", re.IGNORECASE)
 ROLES = {"weights": "number", "group": "category", "time": ""}
 
 
-def refuse_totals(table: Table, levels: frozenset[str] = frozenset()) -> None:
+def find_totals(table: Table, levels: frozenset[str] = frozenset()) -> UserError | None:
+    """Return the error for a last row that alone is labelled Total, unless that is one of the model's `levels`."""
     for index, cells in enumerate(table.columns[:3]):
         last = (cells[-1].as_py() or "").strip() if is_text(cells) else ""
-        if TOTAL.fullmatch(last) and last.casefold() not in levels:
-            codes = distinct(cells)[1]
-            if (codes == codes[-1]).sum() == 1:
-                raise table.cell_error(index, len(table) - 1, "so this seems to be a row of totals. Remove it.")
+        if TOTAL.fullmatch(last) and last.casefold() not in levels and cells.to_pylist().count(cells[-1].as_py()) == 1:
+            return table.cell_error(index, len(table) - 1, "so this seems to be a row of totals. Remove it.")
+    return None
 
 
 def given_labels(table: Table, labels: Any) -> tuple[np.ndarray, np.ndarray]:
