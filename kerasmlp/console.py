@@ -5,7 +5,7 @@ import re
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stderr
 from contextvars import ContextVar
 
 _quiet: ContextVar[bool] = ContextVar("quiet", default=False)
@@ -23,6 +23,10 @@ def note(message: str) -> None:
         print(printable(message), file=sys.stderr, flush=True)
 
 
+def is_quiet() -> bool:
+    return _quiet.get()
+
+
 def is_terminal() -> bool:
     return not _quiet.get() and sys.stderr.isatty()
 
@@ -38,22 +42,25 @@ def quiet(enabled: bool = True) -> Iterator[None]:
 
 
 @contextmanager
-def held_back(worth_showing: Callable[[str], str] = lambda text: "") -> Iterator[None]:
-    """Catch what Python and C++ write in the block, then show the part that is wanted, or after a failure all of it."""
-    with tempfile.TemporaryFile("w+", errors="replace") as log:
-        originals = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
-        failed = True
+def held_back(worth_showing: Callable[[str], str] = lambda text: "", descriptor: int = 2) -> Iterator[None]:
+    """Catch what C++ writes in the block, then show the part that is wanted, or after a failure all of it.
+
+    Python's own standard error stays open meanwhile, for the notes of other threads.
+    """
+    with tempfile.TemporaryFile("w+", errors="replace") as log, ExitStack() as stack:
+        original, failed = os.dup(descriptor), True
+        if descriptor == 2 and sys.stderr is sys.__stderr__:
+            stream = open(original, "w", 1, sys.stderr.encoding, "backslashreplace", closefd=False)  # noqa: SIM115
+            stack.enter_context(redirect_stderr(stream))
+        else:
+            stack.callback(os.close, original)
         try:
-            for descriptor in originals:
-                os.dup2(log.fileno(), descriptor)
+            os.dup2(log.fileno(), descriptor)
             yield
             failed = False
         finally:
             sys.stdout.flush()
-            sys.stderr.flush()
-            for descriptor, original in originals.items():
-                os.dup2(original, descriptor)
-                os.close(original)
+            os.dup2(original, descriptor)
             log.seek(0)
             sys.stderr.write(log.read() if failed else worth_showing(log.read()))
 

@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis.extra import numpy as npst
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageFont
 from sklearn.svm import SVC
 
-from kerasmlp.data import pictures, strokes
+from kerasmlp.data.pictures import reading, strokes
+from kerasmlp.errors import UserError
 from kerasmlp.model.schema import Schema, Strokes
+from kerasmlp.settings.config import Config
 
 FORM = Strokes(ground=0, ink=255, extent=20, thickness=2.5)
 SCHEMA = Schema("pictures", (28, 28, 1), "multiclass", tuple(range(10)), strokes=FORM)
@@ -47,7 +49,7 @@ def photograph(digit, random):
 
 
 def read_folder(folder):
-    return np.concatenate([piece.features for piece in pictures.read_inputs(folder, SCHEMA)])
+    return np.concatenate([piece.values for piece in reading.read_inputs(folder, SCHEMA, Config())])
 
 
 def test_mnist_is_strokes_in_either_polarity():
@@ -104,5 +106,51 @@ def test_a_blank_page_is_named(tmp_path, capsys):
 
 @given(npst.arrays(np.uint8, npst.array_shapes(min_dims=2, max_dims=2, max_side=200)))
 def test_any_picture_gives_nothing_or_pixels_between_ground_and_ink(levels):
-    drawn = strokes.normalise(Image.fromarray(levels), Strokes(200, 40, 14, 2), (20, 24, 3))
+    mask = strokes.find(Image.fromarray(levels))
+    assert mask is None or strokes.is_crowded(mask) in (True, False)
+    drawn = None if mask is None else strokes.redraw(mask, Strokes(200, 40, 14, 2), (20, 24, 3))
     assert drawn is None or (drawn.shape == (20, 24, 3) and 40 <= drawn.min() <= drawn.max() <= 200)
+
+
+@pytest.mark.parametrize("faint", [0.15, 0.4])
+@pytest.mark.parametrize("heavy", [[(292, 150), (300, 150)], [(300, 100), (300, 340)]])
+@pytest.mark.parametrize("paper", [0, 255])
+def test_a_faint_nine_with_a_heavy_part_stays_whole(classify, faint, heavy, paper):
+    picture = Image.new("L", (500, 400), paper)
+    pen, pale = ImageDraw.Draw(picture), round(abs(paper - 255 * faint))
+    pen.ellipse((180, 80, 305, 210), outline=pale, width=10)
+    pen.line([(300, 100), (300, 340)], pale, 10)
+    pen.line(heavy, 255 - paper, 10)
+    assert classify(read_folder(picture)) == 9
+
+
+def test_ruled_lines_are_not_faint_strokes(classify):
+    picture = Image.new("L", (500, 400), 240)
+    pen = ImageDraw.Draw(picture)
+    for height in range(30, 400, 60):
+        pen.line([(40, height), (460, height + 9)], 180, 2)
+    pen.line([(150 + 200 * x, 100 + 200 * y) for x, y in SEVEN], 20, 8)
+    assert classify(read_folder(picture)) == 7
+
+
+@pytest.mark.parametrize(
+    ("text", "size"),
+    [("4 2 7", 120), ("12\n34", 120), ("3 1 4 1\n5 9 2 6\n5 3 5 8", 70), (("0123456789" * 6 + "\n") * 28, 14)],
+    ids=["row", "square", "grid", "print"],
+)
+def test_a_page_of_many_marks_is_not_one_digit(tmp_path, capsys, text, size):
+    page = Image.new("L", (600, 600), 250)
+    ImageDraw.Draw(page).text((40, 40), text, 10, ImageFont.load_default(size))
+    page.save(tmp_path / "page.png")
+    with pytest.raises(UserError, match="page.png holds many marks"):
+        read_folder(tmp_path)
+    Image.fromarray(DIGITS[0]).save(tmp_path / "digit.png")
+    assert read_folder(tmp_path).any(axis=(1, 2, 3)).tolist() == [True, False]
+    assert "many marks, not one character, in 1 of 2" in capsys.readouterr().err
+
+
+def test_many_marks_are_usual_where_training_has_them():
+    bars = np.zeros((20, 28, 28), np.uint8)
+    bars[:, 4:24:6, 4:24] = 255
+    assert strokes.measure(bars).many_marks
+    assert not strokes.measure(DIGITS[:128]).many_marks

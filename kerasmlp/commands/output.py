@@ -125,7 +125,7 @@ def _number_rows(matrix: np.ndarray) -> pa.Array:
 
 def _joined(texts: pa.Array, count: int, separator: str) -> pa.Array:
     """Join each run of `count` texts into one."""
-    starts = _numbers(np.arange(0, len(texts) + 1, count, np.int32))
+    starts = _numbers(np.arange(0, len(texts) + 1, count, dtype=np.int32))
     return pc.binary_join(pa.ListArray.from_arrays(starts, texts), _text(separator))
 
 

@@ -14,6 +14,7 @@ from typing import IO, Any
 import numpy as np
 
 from kerasmlp.errors import UserError
+from kerasmlp.model.rows import scratch_file
 
 TRAINING_NAMES = [("x_train", "y_train"), ("train_images", "train_labels"), ("train_x", "train_y")]
 TEST_NAMES = [("x_test", "y_test"), ("test_images", "test_labels"), ("test_x", "test_y")]
@@ -85,7 +86,7 @@ def _only_pair(archive: zipfile.ZipFile) -> Pair:
 def _extract(archive: zipfile.ZipFile, name: str) -> np.ndarray:
     if (size := archive.getinfo(name).file_size) > shutil.disk_usage(tempfile.gettempdir()).free:
         raise UserError(f"{archive.filename} unpacks to {size / 1e9:,.1f} GB. Set TMPDIR to a folder with that room.")
-    with archive.open(name) as member, tempfile.TemporaryFile() as file:
+    with archive.open(name) as member, scratch_file() as file:
         shutil.copyfileobj(member, file)
         file.seek(0)
         return _map(file)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from kerasmlp.console import printable
 from kerasmlp.data import array_files
 from kerasmlp.data.pictures import pixels, strokes
 from kerasmlp.data.targets import encode_targets, infer_task
@@ -55,7 +56,7 @@ def described(rows: Rows, test: Rows | None, name: str) -> tuple[Rows, Rows | No
     schema = rows.schema
     form = "x".join(map(str, schema.input_shape))
     kind = f"pictures of {form}" if schema.source == "pictures" else f"rows of {form} numbers"
-    account = (f"Read {len(rows) + len(test or ()):,} {kind} from {name}.", *schema.account)
+    account = (f"Read {len(rows) + len(test or ()):,} {kind} from {printable(name)}.", *schema.account)
     found = strokes.measure(rows.sample(STROKES_SAMPLE).read_features()) if schema.has_pictures else None
     schema = dataclasses.replace(schema, account=account, strokes=found)
     return dataclasses.replace(rows, schema=schema), dataclasses.replace(test, schema=schema) if test else None

@@ -1,13 +1,16 @@
 """The rows that every reader gives, and that a model is fitted on or applied to."""
 
+import errno
 import mmap
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
+from kerasmlp.errors import UserError
 from kerasmlp.model.schema import Schema
 
 WINDOW_BYTES = 32 * 2**20
@@ -69,7 +72,9 @@ class Rows:
             return self.values[self.index]
         mapping = self.values.base
         if not (isinstance(mapping, mmap.mmap) and hasattr(mapping, "madvise") and len(mapping) > 2 * WINDOW_BYTES):
-            in_order = len(self) and self.index[-1] - self.index[0] == len(self) - 1 and (np.diff(self.index) == 1).all()
+            in_order = (
+                len(self) and self.index[-1] - self.index[0] == len(self) - 1 and (np.diff(self.index) == 1).all()
+            )
             return np.asarray(self.values[self.index[0] : self.index[-1] + 1] if in_order else self.values[self.index])
         # Go through a large file a window at a time and hand its pages back, so that memory follows the rows asked for.
         features = np.empty((len(self), *self.values.shape[1:]), self.values.dtype)
@@ -86,9 +91,23 @@ class Rows:
         return (self[start : start + size] for start in range(0, len(self), size))
 
 
+@contextmanager
+def scratch_file() -> Iterator[IO[bytes]]:
+    """Yield a temporary file with no name. Running out of room for it is not blamed on the data."""
+    try:
+        with tempfile.TemporaryFile() as file:
+            yield file
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise UserError(
+            f"Cannot hold the data in {tempfile.gettempdir()}: {error.strerror}. Set TMPDIR to a folder with more room."
+        ) from None
+
+
 def spool(pieces: Iterable[np.ndarray], dtype: Any, shape: tuple[int, ...]) -> np.ndarray:
     """Join the pieces in a mapped file with no name, so that users' data neither fills memory nor outlives the run."""
-    with tempfile.TemporaryFile() as file:
+    with scratch_file() as file:
         for piece in pieces:
             file.write(np.ascontiguousarray(piece, dtype).data)
         file.flush()

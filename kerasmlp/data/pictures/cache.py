@@ -4,7 +4,6 @@ import hashlib
 import os
 import shutil
 import tempfile
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,15 +12,14 @@ from filelock import FileLock
 
 from kerasmlp.console import note
 
-FORMAT_VERSION = 1
-BLOCK_BYTES = 2**20
+FORMAT_VERSION = 2
 
 
 @contextmanager
 def cached(source: Path, variant: str, build: Callable[[Path], None]) -> Iterator[Path]:
     """Yield a folder of the files that `build` writes, built again if they or the files under `source` changed."""
     root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kerasmlp"
-    entry = root / hashlib.sha256(repr((str(source), variant)).encode()).hexdigest()[:20]
+    entry = root / hashlib.sha256(repr((str(source), variant, FORMAT_VERSION)).encode()).hexdigest()[:20]
     if not _make_writable_folder(root):
         note(f"Cannot write to {root}, so the data is decoded on every run. Set XDG_CACHE_HOME to keep it.")
         with tempfile.TemporaryDirectory() as scratch:
@@ -36,6 +34,9 @@ def cached(source: Path, variant: str, build: Callable[[Path], None]) -> Iterato
             shutil.rmtree(entry, ignore_errors=True)
             folder.mkdir(parents=True)
             build(folder)
+            for path in folder.iterdir():
+                with path.open("rb") as file:
+                    os.fsync(file)  # The seal must not reach the disk ahead of what it vouches for.
             seal.write_bytes(_seal(source, folder))
         yield folder
 
@@ -49,11 +50,9 @@ def _make_writable_folder(folder: Path) -> bool:
 
 
 def _seal(source: Path, folder: Path) -> bytes:
-    """Sum up the cached files by their contents, and the source's by their sizes and times."""
-    stamps = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in source.rglob("*") if file.is_file()]
-    checksum = 0
-    for path in sorted(set(folder.iterdir()) - {folder / "seal"}):
-        with path.open("rb") as file:
-            while block := file.read(BLOCK_BYTES):
-                checksum = zlib.crc32(block, checksum)
-    return repr((FORMAT_VERSION, checksum, sorted(stamps))).encode()
+    """Sum up the files by their sizes and times. No write to a cached file can leave its ctime as it was."""
+    given = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in source.rglob("*") if file.is_file()]
+    built = [
+        (file.name, file.stat().st_size, file.stat().st_ctime_ns) for file in folder.iterdir() if file.name != "seal"
+    ]
+    return repr((sorted(given), sorted(built))).encode()

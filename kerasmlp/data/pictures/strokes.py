@@ -3,6 +3,7 @@
 `ink` is a picture on a scale where the ground is 0 and a full stroke is 1. A `mask` is true on the strokes.
 """
 
+import itertools
 from typing import Literal
 
 import numpy as np
@@ -18,6 +19,8 @@ LEAST_TRAINING_SIDE = 16
 FAINTEST_INK = 0.08
 # Marks are told apart on a grid of this many cells a side, so a small gap in a stroke does not split it.
 GRID = 64
+# The length of one character's strokes, in extents. An 8 has about 3.
+LONGEST_STROKES = 4
 
 
 def measure(sample: np.ndarray) -> Strokes | None:
@@ -33,7 +36,7 @@ def measure(sample: np.ndarray) -> Strokes | None:
     inks = (sample - np.float32(ground)) / (level - ground)
     masks = [mask for mask in inks > 0.5 if mask.any()]
     extent, thickness = np.median([(_extent(mask), _thickness(mask)) for mask in masks], axis=0)
-    form = Strokes(ground, level, float(extent), float(thickness))
+    form = Strokes(ground, level, float(extent), float(thickness), bool(np.mean(list(map(is_crowded, masks))) > 0.05))
     return form if thickness < extent / 5 and np.mean([_is_placed(ink, form) for ink in inks]) >= 0.95 else None
 
 
@@ -45,7 +48,8 @@ def has_form(picture: Image.Image, form: Strokes, shape: tuple[int, ...]) -> boo
     if picture.size == (shape[1], shape[0]):
         return True
     stretch = picture.width * shape[0] / (picture.height * shape[1])
-    return 0.95 < stretch < 1.05 and 0.7 < _thickness(ink > 0.5) / form.thickness < 1.5
+    evenly_inked = (ink > 0.2).sum() < 1.8 * (ink > 0.5).sum()
+    return evenly_inked and 0.95 < stretch < 1.05 and 0.7 < _thickness(ink > 0.5) / form.thickness < 1.5
 
 
 def _is_placed(ink: np.ndarray, form: Strokes) -> bool:
@@ -56,8 +60,8 @@ def _is_placed(ink: np.ndarray, form: Strokes) -> bool:
     return bool(off_centre < 0.06 and 0.7 <= _extent(mask) / form.extent < 1.15)
 
 
-def normalise(picture: Image.Image, form: Strokes, shape: tuple[int, ...]) -> np.ndarray | None:
-    """Redraw the picture's strokes in the training form, or return None if it has none."""
+def find(picture: Image.Image) -> np.ndarray | None:
+    """Return the mask of the picture's strokes, cropped to them, or None if it has none."""
     side = int(np.clip(max(picture.size), LEAST_WORKING_SIDE, WORKING_SIDE))
     size = np.maximum(1, np.array(picture.size) * side // max(picture.size))
     grey = picture.convert("L").resize(tuple(size), Image.Resampling.BICUBIC).filter(ImageFilter.GaussianBlur(0.7))
@@ -66,9 +70,23 @@ def normalise(picture: Image.Image, form: Strokes, shape: tuple[int, ...]) -> np
     if mask is not None and _extent(mask) > 0.85 * side:
         # In so tight a crop, what is dark along an edge is a stroke and not the table.
         mask = _find_strokes(levels, "maximum")
-    if mask is None:
-        return None
-    ink = _place(_with_thickness(_crop(mask), form.thickness / form.extent), form.extent, shape)
+    return None if mask is None else _crop(mask)
+
+
+def is_crowded(mask: np.ndarray) -> bool:
+    """Whether the strokes are too long for one character, or are marks that are many, far apart or side by side."""
+    mask = _crop(mask)
+    points, marks, shares = _marks(mask)
+    count = len(np.unique(marks[shares > 0.25]))
+    spread = max(mask.shape) > 2.2 * np.ptp(points[shares == 1], axis=0).max() or mask.shape[1] > 1.4 * len(mask)
+    # A pencil's grain adds no length on the grid.
+    coarse = np.asarray(Image.fromarray(mask).convert("L").reduce(-(-max(mask.shape) // GRID))) > 0
+    return count > 3 or (count > 1 and spread) or _length(coarse) > 1.3 * LONGEST_STROKES * max(coarse.shape)
+
+
+def redraw(mask: np.ndarray, form: Strokes, shape: tuple[int, ...]) -> np.ndarray:
+    """Draw the strokes in the training form."""
+    ink = _place(_with_thickness(mask, form.thickness / form.extent), form.extent, shape)
     return pixels.fit(Image.fromarray(np.rint(form.ground + ink * (form.ink - form.ground)).astype(np.uint8)), shape)
 
 
@@ -88,7 +106,27 @@ def _find_strokes(levels: np.ndarray, beyond: Literal["edge", "maximum"]) -> np.
     darkness = (paper - levels) / np.maximum(paper, np.float32(32))
     # The darkest few pixels may be a speck or noise, so take the level of a short run of stroke.
     grain, full = np.quantile(darkness, [0.3, 1 - 0.25 / min(levels.shape)])
-    return _without_specks(darkness > grain + 0.45 * (full - grain)) if full - grain > FAINTEST_INK else None
+    if full - grain <= FAINTEST_INK:
+        return None
+    mask = darkest = _without_specks(darkness > grain + 0.45 * (full - grain))
+    # That may be only a crossing or a heavy stroke, so take in fainter ink that lengthens it into one character.
+    # Grain keeps growing as the level falls. Ruled lines are thinner than the pen, or lie all over the picture.
+    levels_inked = [darkness > grain + 0.45 * 0.75**step * (full - grain) for step in range(1, 9)]
+    is_line = _length(darkest) > 4 * _thickness(darkest)
+    for inked, next_inked in itertools.pairwise(levels_inked):
+        if next_inked.sum() > 1.35 * inked.sum() or _length(inked) < 1.15 * _length(mask):
+            continue
+        fainter = _without_specks(inked)
+        size = np.array(_crop(fainter).shape)
+        if (
+            np.sum(_marks(fainter)[2] == 1) > (0.85 if is_line else 0.6) * inked.sum()
+            and _thickness(fainter) > 0.7 * is_line * _thickness(darkest)
+            and (size < 0.95 * np.array(mask.shape)).all()
+            and _length(fainter) < LONGEST_STROKES * size.max()
+            and not is_crowded(fainter)
+        ):
+            mask = fainter
+    return mask
 
 
 def _paper(levels: np.ndarray, beyond: Literal["edge", "maximum"]) -> np.ndarray:
@@ -112,17 +150,21 @@ def _slide(extreme: np.ufunc, values: np.ndarray, window: int) -> np.ndarray:
 
 def _without_specks(mask: np.ndarray) -> np.ndarray:
     """Keep the heaviest mark, others of some weight, and small ones close to it, such as the dot of an i."""
-    cell = -(-max(mask.shape) // GRID)
-    points = np.argwhere(mask)
-    marks = _label_marks(points // cell)
-    weights = np.bincount(marks)
-    share = weights[marks] / weights.max()
+    points, marks, share = _marks(mask)
     low, high = points[share == 1].min(axis=0), points[share == 1].max(axis=0)
     distance = np.maximum(low - points, points - high).max(axis=1) / max(1, (high - low).max())
     near = np.isin(marks, marks[distance < 0.3])
     kept = np.zeros_like(mask)
     kept[tuple(points[(share > 0.4) | (near & (share > 0.06))].T)] = True
     return kept
+
+
+def _marks(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the mask's points, the number of each one's mark, and that mark's weight over the heaviest's."""
+    points = np.argwhere(mask)
+    marks = _label_marks(points // -(-max(mask.shape) // GRID))
+    weights = np.bincount(marks)
+    return points, marks, weights[marks] / weights.max()
 
 
 def _label_marks(cells: np.ndarray) -> np.ndarray:
@@ -177,6 +219,10 @@ def _thickness(mask: np.ndarray) -> float:
     """Twice the area over the outline, which a count of pixel edges overstates by 4/pi."""
     starts = mask[0].sum() + (mask[1:] > mask[:-1]).sum() + mask[:, 0].sum() + (mask[:, 1:] > mask[:, :-1]).sum()
     return float(mask.sum() / (starts * np.pi / 4))
+
+
+def _length(mask: np.ndarray) -> float:
+    return mask.sum() / _thickness(mask)
 
 
 def _centre(ink: np.ndarray) -> np.ndarray:

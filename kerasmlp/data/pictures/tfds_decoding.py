@@ -9,11 +9,14 @@ import io
 import itertools
 import json
 import os
+import struct
 import sys
+import zlib
 from collections.abc import Iterator
-from contextlib import redirect_stderr, redirect_stdout, suppress
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import tensorflow as tf
@@ -21,6 +24,7 @@ import tensorflow_datasets as tfds
 from absl import logging
 from filelock import FileLock
 from tensorflow_datasets.core.download import downloader
+from tqdm import tqdm
 
 from kerasmlp import console
 from kerasmlp.data.pictures import pixels
@@ -29,6 +33,8 @@ from kerasmlp.errors import UserError, suggest
 MNIST_ARCHIVES = Path(__file__).parents[1] / "mnist"
 TIMEOUT_SECONDS = 10.0
 SHAPE_SAMPLE = 1000
+MNIST_SHAPE = (28, 28, 1)
+MNIST_PICTURES = 70_000
 
 
 def main(arguments: str) -> None:
@@ -37,33 +43,37 @@ def main(arguments: str) -> None:
     downloader.MAX_RETRIES = 1
     downloader._open_with_requests = functools.partial(downloader._open_with_requests, timeout=TIMEOUT_SECONDS)
     logging.set_verbosity(logging.ERROR)
-    tfds.display_progress_bar(sys.stdout.isatty())
+    tfds.display_progress_bar(sys.stdout.isatty() and name != "mnist")  # Its bars would not know MNIST's size.
     try:
         with redirect_stderr(sys.stdout):
             decode(name, Path(data_dir), picture_size, Path(folder))
     except UserError as error:
         Path(folder, "refusal").write_text(str(error), encoding="utf-8")
         os._exit(2)  # A normal exit would wait for the downloads that are still queued.
+    os._exit(0)  # Taking TensorFlow down in good order would only keep the run waiting.
 
 
 def decode(name: str, data_dir: Path, picture_size: int | None, folder: Path) -> None:
     """Write `pixels`, `labels.npy` and `about.json` to `folder`: the training rows, then any labelled test rows."""
     builder = _find(name, data_dir)
     keys = _picture_and_label_keys(name, builder.info)
+    known: dict[bytes, bytes] = {}
     if not builder.is_prepared():
-        builder = _prepare(name, data_dir)
+        builder = _prepare(name, data_dir, known)
     if "train" not in builder.info.splits:
         raise UserError(f"{name} has no split named train, only {', '.join(builder.info.splits)}. Choose another set.")
     console.note(f"Decoding {name}; later runs reuse the result.")
     shape = tuple(builder.info.features[keys[0]].shape)
     if picture_size or None in shape or shape[2:] not in ((1,), (3,)):
         sample = itertools.islice(_labelled(builder, "train", keys), SHAPE_SAMPLE)
-        shape = pixels.choose_shape([picture for picture, _ in sample], picture_size)
+        shape = pixels.choose_shape([io.BytesIO(picture) for picture, _ in sample], picture_size)
+        known.clear()
     labels: list[int] = []
     with (folder / "pixels").open("wb") as file:
         for split in ("train", "test", "validation"):
-            for picture, label in _labelled(builder, split, keys):
-                file.write(pixels.read(picture, shape).tobytes())
+            total = builder.info.splits[split].num_examples if split in builder.info.splits else 0
+            for picture, label in tqdm(_labelled(builder, split, keys), split, total, leave=False, disable=None):
+                file.write(known.get(picture) or pixels.read(io.BytesIO(picture), shape).tobytes())
                 labels.append(label)
             if split == "train":
                 training_rows = len(labels)
@@ -97,13 +107,14 @@ def _picture_and_label_keys(name: str, info: Any) -> tuple[str, str]:
     raise UserError(f"{name} is not an image classification set. Choose one such as fashion_mnist.")
 
 
-def _prepare(name: str, data_dir: Path) -> Any:
+def _prepare(name: str, data_dir: Path, known: dict[bytes, bytes]) -> Any:
     try:
         data_dir.mkdir(parents=True, exist_ok=True)
         with FileLock(data_dir / ".kerasmlp.lock"):
             builder = _find(name, data_dir)  # Again, since another run may have prepared it meanwhile.
             if not builder.is_prepared():
-                _download_and_prepare(builder)
+                with _encoding_quickly(builder, known):
+                    _download_and_prepare(builder)
     except UserError:
         raise
     except OSError as error:
@@ -129,7 +140,52 @@ def _download_and_prepare(builder: Any) -> None:
         ) from error
 
 
-def _labelled(builder: Any, split: str, keys: tuple[str, str]) -> Iterator[tuple[io.BytesIO, int]]:
+@contextmanager
+def _encoding_quickly(builder: Any, known: dict[bytes, bytes]) -> Iterator[None]:
+    """Encode the records of a set like MNIST directly, and keep each PNG's pixels in `known` to save decoding it.
+
+    tfds's general encoders spend most of their time on checks and dispatch when pictures are so small.
+    """
+    features = builder.info.features
+    if set(features.keys()) != {"image", "label"} or tuple(features["image"].shape) != MNIST_SHAPE:
+        yield
+        return
+    general = features["image"].encode_example
+
+    def encode(picture: Any) -> bytes:
+        if not (isinstance(picture, np.ndarray) and (picture.shape, picture.dtype) == (MNIST_SHAPE, np.uint8)):
+            return general(picture)
+        png = _grey_png(picture[..., 0])
+        known[png] = picture.tobytes()
+        return png
+
+    def serialize(_: Any, example: dict[str, Any]) -> bytes:
+        bar.update()
+        record = tf.train.Example()
+        record.features.feature["image"].bytes_list.value.append(example["image"])
+        record.features.feature["label"].int64_list.value.append(int(example["label"]))
+        return record.SerializeToString()
+
+    with (
+        tqdm(desc="Preparing", total=MNIST_PICTURES, leave=False, disable=builder.name != "mnist" or None) as bar,
+        mock.patch.object(features["image"], "encode_example", encode),
+        mock.patch.object(tfds.core.example_serializer.ExampleSerializer, "serialize_example", serialize),
+    ):
+        yield
+
+
+def _grey_png(levels: np.ndarray) -> bytes:
+    height, width = levels.shape
+    lines = np.zeros((height, 1 + width), np.uint8)  # Each starts with its filter: none.
+    lines[:, 1:] = levels
+    packer = zlib.compressobj(1, wbits=10, memLevel=4, strategy=zlib.Z_RLE)
+    header = struct.pack(">IIB4x", width, height, 8)
+    chunks = (b"IHDR" + header, b"IDAT" + packer.compress(lines.data) + packer.flush(), b"IEND")
+    framed = (struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+
+
+def _labelled(builder: Any, split: str, keys: tuple[str, str]) -> Iterator[tuple[bytes, int]]:
     """Yield each encoded picture and its label. tfds marks a withheld label as -1."""
     if split not in builder.info.splits:
         return
@@ -137,7 +193,7 @@ def _labelled(builder: Any, split: str, keys: tuple[str, str]) -> Iterator[tuple
         for record in _records(builder, split):
             fields = tf.train.Example.FromString(record).features.feature
             if (label := fields[keys[1]].int64_list.value[0]) >= 0:
-                yield io.BytesIO(fields[keys[0]].bytes_list.value[0]), label
+                yield fields[keys[0]].bytes_list.value[0], label
     except tf.errors.OpError as error:
         raise UserError(
             f"{builder.data_dir} is damaged: {error.message}. Delete it to have it prepared again."
