@@ -60,7 +60,7 @@ def test_kinds_follow_what_the_values_mean(frame):
         "clock": [f"{a % 12 + 1}:30 PM" for a in frame.a],
         "remark": [f"it was said {a % 60} times" for a in frame.a],
         "title": [f"red hat{n}" for n in range(300)],
-        "barcode": 4001234500010 + frame.a % 12,
+        "barcode": 400000000000000000 + frame.a % 12,
         "stamp": 1717200000 + frame.a % 12 * 86400,
         "offset": 4001234500010 + frame.a / 4,
         "slip": ["05", *map(str, frame.a[1:] % 80 + 10)],

@@ -155,8 +155,9 @@ def test_an_offset_needs_a_zone_where_training_had_none():
         predict(new, schema, time_zone="Mars")
 
 
-def test_a_month_is_its_first_day():
+def test_months_and_packed_digits_are_dates():
     assert cells(dated("2024-02", "Mar 2024", "20240401.0")) == [[days(2024, month, 1)] for month in (2, 3, 4)]
+    assert cells(dated(202402011430, 20240301143005)) == [[days(2024, 2, 1, 14, 30)], [days(2024, 3, 1, 14, 30, 5)]]
 
 
 def test_times_of_day_are_shares_of_a_day():

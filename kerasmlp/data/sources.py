@@ -119,7 +119,7 @@ def _has_names(source: Any) -> bool:
     if hasattr(source, "tocsr"):
         return False
     is_structured = isinstance(source, np.ndarray) and source.dtype.names is not None
-    return is_structured or any(hasattr(source, name) for name in ("keys", "__arrow_c_stream__", "_asdict"))
+    return is_structured or any(hasattr(source, name) for name in ("keys", "__arrow_c_stream__", "_asdict", "collect"))
 
 
 def _kind_for(schema: Schema, source: Any) -> str:

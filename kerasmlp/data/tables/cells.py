@@ -34,7 +34,11 @@ def from_numpy(values: np.ndarray) -> pa.Array:
 def from_values(values: Sequence[Any], types: Collection[type] = ()) -> pa.Array:
     """Keep numbers and flags, with None for missing, and spell out anything else. `types` are the whole column's."""
     types = {*(types or map(type, values))} - {type(None)}
-    for dtype, kinds in ((bool, bool | np.bool_), (np.int64, int | np.integer), (float, int | float | np.number)):
+    for dtype, kinds in (
+        (bool, bool | np.bool_),
+        (np.int64, int | np.integer),
+        (float, int | float | np.integer | np.floating),
+    ):
         if types and all(issubclass(kind, kinds) for kind in types):
             with suppress(OverflowError):
                 cells = from_numpy(np.array([0 if value is None else value for value in values], dtype))

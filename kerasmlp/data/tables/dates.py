@@ -168,6 +168,8 @@ def _parse_time(text: str) -> float | None:
 
 
 def _parts(text: str) -> dict[str, str]:
+    if len(text) in (12, 14) and text.isdecimal():
+        text = f"{text[:8]} {text[8:10]}:{text[10:12]}:{text[12:] or '00'}"
     return next((match.groupdict("") for form in FORMS if (match := form.fullmatch(text))), {})
 
 

@@ -29,7 +29,7 @@ def read_memory(source: Any, reading: Reading) -> Iterator[Table]:
 
 def to_arrow(values: Any) -> pa.Array:
     """Convert one column: an array, a list, or a Series of any maker."""
-    if hasattr(values, "iloc") or (isinstance(values, np.ndarray) and values.dtype.kind in "mM"):
+    if hasattr(values, "isna") or (isinstance(values, np.ndarray) and values.dtype.kind in "mM"):
         # A column of mixed Python objects has no Arrow type, and is taken value by value below.
         with suppress(pa.ArrowException, OverflowError):
             values = pa.array(values, from_pandas=True)
@@ -37,7 +37,7 @@ def to_arrow(values: Any) -> pa.Array:
         values = pa.chunked_array(values)
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return simplify(values if isinstance(values, pa.Array) else values.combine_chunks())
-    if isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
+    if isinstance(values, np.ndarray) and values.dtype.kind in "biuf" and values.itemsize <= 8:
         return from_numpy(values)
     return from_values(values.astype(str) if getattr(values, "dtype", np.dtype(object)).kind == "S" else list(values))
 

@@ -95,7 +95,7 @@ def why_useless(feature: Feature) -> str:
 
 def _may_be_spelled(cells: pa.Array, whole: np.ndarray) -> bool:
     """Whether whole numbers need a look at their text, for leading zeros or for dates such as 20240131."""
-    if ((whole > 19e6) & (whole < 21e6)).any():
+    if (whole > 19e6).any() and any((abs(whole / scale - 20e6) < 1e6).any() for scale in (1, 1e4, 1e6)):
         return True
     return is_text(cells) and any(text[:1] == "0" != text for text in distinct(cells[: 5 * SAMPLE])[0])
 
@@ -110,8 +110,8 @@ def _are_codes(name: str, values: np.ndarray) -> bool:
     is_timestamp = any(6e8 * unit <= low and high <= 2.2e9 * unit for unit in (1, 1e3, 1e6, 1e9))
     if named or is_timestamp or len(f"{low:.0f}") != len(f"{high:.0f}"):
         return bool(named)
-    # Round figures are amounts.
-    return bool(len(np.unique(values)) * 3 <= len(values) and (values % 1000 > 0).any())
+    # Round figures are amounts, unless float64 rounded them.
+    return bool(len(np.unique(values)) * 3 <= len(values) and (high > 2**53 or (values % 1000 > 0).any()))
 
 
 def _identifies(feature: Feature) -> bool:

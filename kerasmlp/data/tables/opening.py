@@ -28,7 +28,7 @@ SAMPLE_LINES = 200
 SAMPLE_CHARACTERS = 2**20
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*[\[{])')
+JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*[\[{]|\[[^\]\n]*,)')
 MARKUP_START = re.compile(r"\s*<([?!]|html|table)", re.IGNORECASE)
 FORMATS = "A table is delimited text, JSON Lines, Parquet or a workbook."
 
