@@ -104,15 +104,13 @@ def _kind(source: Any) -> str:
         return "pictures" if suffix in PICTURE_SUFFIXES else "arrays" if suffix in (".npy", ".npz") else "tables"
     if _has_names(source):
         return "tables"
-    is_list = isinstance(source, list) or (
-        isinstance(source, np.ndarray) and source.dtype.kind in "OUS" and source.ndim
-    )
-    first = source[0] if is_list and len(source) else source
+    holds_objects = isinstance(source, np.ndarray) and source.dtype.kind in "OUS" and source.ndim > 0
+    first = source[0] if (holds_objects or isinstance(source, list)) and len(source) else source
     is_path = isinstance(first, str | os.PathLike) and os.fspath(first).lower().endswith(PICTURE_SUFFIXES)
     if is_path or type(first).__module__.startswith("PIL."):
         return "pictures"
     has_text = isinstance(first, str) or (isinstance(first, list | tuple) and any(isinstance(x, str) for x in first))
-    return "tables" if is_list and (isinstance(source, np.ndarray) or has_text or _has_names(first)) else "arrays"
+    return "tables" if holds_objects or has_text or _has_names(first) else "arrays"
 
 
 def _has_names(source: Any) -> bool:
@@ -127,9 +125,9 @@ def _kind_for(schema: Schema, source: Any) -> str:
     kind, features = _kind(source), source[0] if isinstance(source, tuple) else source
     if schema.source == "table" and not isinstance(features, Path):
         return "tables"
-    if schema.has_pictures and kind == "tables":
+    if kind == "tables" and not isinstance(features, np.ndarray) and schema.has_pictures:
         return "picture lists"
-    if schema.source != "table" and kind == "tables" and isinstance(features, np.ndarray):
+    if kind == "tables" and hasattr(features, "dtype"):
         return "arrays"
     accepted = {"table": ("tables",), "pictures": ("pictures", "arrays")}.get(schema.source, ("arrays",))
     if kind not in accepted:

@@ -134,11 +134,8 @@ def _read_target(
     task, classes = infer_task(values, asked, name, config.positive)
     schema = Schema("table", (), task, classes, target=None if index is None else name, file_columns=table.names)
     others = (number.column,) if number and task == "regression" else ()
-    return (
-        replace(schema, other_columns=others, delimiter=table.delimiter),
-        encode_targets(values, task, classes, name),
-        rows,
-    )
+    schema = replace(schema, other_columns=others, delimiter=table.delimiter)
+    return schema, encode_targets(values, task, classes, name), rows
 
 
 def _read_features(

@@ -30,9 +30,8 @@ def as_pictures(path: Any, table: Table, index: int, listed: Rows, config: Confi
     labels = np.array(schema.classes)[listed.targets] if schema.classes else listed.targets
     read, _ = reader("pictures").read_training((files, labels), replace(config, task=schema.task), table.title)
     kept = ("classes", "target", "file_columns", "other_columns", "delimiter", "weights", "group", "time")
-    return replace(
-        listed, values=read.values, texts={}, schema=replace(read.schema, **{n: getattr(schema, n) for n in kept})
-    )
+    schema = replace(read.schema, **{name: getattr(schema, name) for name in kept})
+    return replace(listed, schema=schema, values=read.values)
 
 
 def read_labelled(path: Any, schema: Schema, reading: Reading) -> Rows:
@@ -44,9 +43,8 @@ def read_labelled(path: Any, schema: Schema, reading: Reading) -> Rows:
     as_table = replace(schema, columns=(Column(table.names[index], "category"),), target=target)
     _, fields, rows = read_all(replace(table, has_header=True), as_table)
     labels = np.array(schema.classes)[fields["targets"]] if schema.classes else fields["targets"]
-    return replace(
-        reader("pictures").read_labelled((_files(path, table, index, rows), labels), schema, reading), **fields
-    )
+    read = reader("pictures").read_labelled((_files(path, table, index, rows), labels), schema, reading)
+    return replace(read, **fields)
 
 
 def read_inputs(path: Any, schema: Schema, reading: Reading, keep: Sequence[str] = ()) -> Iterator[Rows]:
