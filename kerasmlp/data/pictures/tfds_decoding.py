@@ -35,6 +35,8 @@ TIMEOUT_SECONDS = 10.0
 SHAPE_SAMPLE = 1000
 MNIST_SHAPE = (28, 28, 1)
 MNIST_PICTURES = 70_000
+# Shown on a terminal only. Without a size, tqdm draws nothing on one that reports none.
+progress = functools.partial(tqdm, leave=False, disable=None, ncols=72, nrows=24)
 
 
 def main(arguments: str) -> None:
@@ -72,7 +74,7 @@ def decode(name: str, data_dir: Path, picture_size: int | None, folder: Path) ->
     with (folder / "pixels").open("wb") as file:
         for split in ("train", "test", "validation"):
             total = builder.info.splits[split].num_examples if split in builder.info.splits else 0
-            for picture, label in tqdm(_labelled(builder, split, keys), split, total, leave=False, disable=None):
+            for picture, label in progress(_labelled(builder, split, keys), split, total):
                 file.write(known.get(picture) or pixels.read(io.BytesIO(picture), shape).tobytes())
                 labels.append(label)
             if split == "train":
@@ -113,8 +115,7 @@ def _prepare(name: str, data_dir: Path, known: dict[bytes, bytes]) -> Any:
         with FileLock(data_dir / ".kerasmlp.lock"):
             builder = _find(name, data_dir)  # Again, since another run may have prepared it meanwhile.
             if not builder.is_prepared():
-                with _encoding_quickly(builder, known):
-                    _download_and_prepare(builder)
+                _download_and_prepare(builder, known)
     except UserError:
         raise
     except OSError as error:
@@ -122,7 +123,7 @@ def _prepare(name: str, data_dir: Path, known: dict[bytes, bytes]) -> Any:
     return builder
 
 
-def _download_and_prepare(builder: Any) -> None:
+def _download_and_prepare(builder: Any, known: dict[bytes, bytes]) -> None:
     # Other sets have archives of the same names, so only MNIST may see the bundled ones.
     archives = MNIST_ARCHIVES if builder.name == "mnist" else None
     origin = "the bundled archives" if archives else f"a download ({builder.info.download_size})"
@@ -130,7 +131,7 @@ def _download_and_prepare(builder: Any) -> None:
     with suppress(FileNotFoundError):
         Path(builder.data_dir).rmdir()  # tfds would take an empty folder for a prepared set.
     try:
-        with redirect_stdout(io.StringIO()):
+        with redirect_stdout(io.StringIO()), _encoding_quickly(builder, known):
             config = tfds.download.DownloadConfig(manual_dir=archives, try_download_gcs=False)
             builder.download_and_prepare(download_config=config)
     except Exception as error:  # Each set runs its own code, which may raise anything.
@@ -167,7 +168,7 @@ def _encoding_quickly(builder: Any, known: dict[bytes, bytes]) -> Iterator[None]
         return record.SerializeToString()
 
     with (
-        tqdm(desc="Preparing", total=MNIST_PICTURES, leave=False, disable=builder.name != "mnist" or None) as bar,
+        progress(desc="Preparing", total=MNIST_PICTURES, disable=builder.name != "mnist" or None) as bar,
         mock.patch.object(features["image"], "encode_example", encode),
         mock.patch.object(tfds.core.example_serializer.ExampleSerializer, "serialize_example", serialize),
     ):
