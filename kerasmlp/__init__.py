@@ -1,19 +1,25 @@
-"""Train dense networks fast. The names here load on first use, since they import TensorFlow."""
+"""Train dense networks fast. The names here load on first use, so that nothing slow is imported unasked."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from kerasmlp.api import Run, UserError, build_linear, build_mlp, load, train
+    from kerasmlp.api import load, train
+    from kerasmlp.commands.run import Run
+    from kerasmlp.engine.networks import build_linear, build_mlp
+    from kerasmlp.errors import UserError
 
 __all__ = ["Run", "UserError", "build_linear", "build_mlp", "load", "train"]
+_MODULES = {"build_linear": "engine.networks", "build_mlp": "engine.networks"}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
+    if name not in __dir__():
         raise AttributeError(f"module 'kerasmlp' has no attribute {name!r}")
-    return getattr(importlib.import_module("kerasmlp.api"), name)
+    if name.startswith("build_"):
+        importlib.import_module("kerasmlp.engine.startup").start_tensorflow()
+    return getattr(importlib.import_module(f"kerasmlp.{_MODULES.get(name, 'api')}"), name)
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return sorted({*__all__, *_MODULES})

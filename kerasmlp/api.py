@@ -5,32 +5,39 @@ import os
 from pathlib import Path
 from typing import Any
 
-from kerasmlp.engine.networks import build_linear, build_mlp
 from kerasmlp import console
-from kerasmlp.settings.config import IN_MEMORY, Config
+from kerasmlp.commands.run import Run
+from kerasmlp.data.dataset import Given
 from kerasmlp.errors import UserError
-from kerasmlp.commands import training
-from kerasmlp.commands.prediction import Run
-
-__all__ = ["Run", "UserError", "build_linear", "build_mlp", "load", "train"]
+from kerasmlp.settings.config import IN_MEMORY, Config
 
 
 def train(
-    train_data: Any = None, target: Any = None, *, test_data: Any = None, verbose: bool = True, **settings: Any
+    train_data: Any = None,
+    target: Any = None,
+    *,
+    validation_data: Any = None,
+    test_data: Any = None,
+    verbose: bool = True,
+    **settings: Any,
 ) -> Run | None:
     """Train, and return the run. Among several workers, only the chief gets it and the others get None.
 
-    `train_data` is a path, a DataFrame, an array, or a pair (features, labels); without it, a tfds set is used.
+    `train_data` is a path, a frame, an array, or a pair (features, labels); without it, a tfds set is used.
     `target` is a column's name or position, or the labels themselves. Every other flag is a keyword argument.
     """
+    from kerasmlp.commands.train import train_folder
+
     if target is not None and not isinstance(target, str | numbers.Integral):
         if isinstance(train_data, str | os.PathLike | None):
             raise UserError("Labels need features in an array or a DataFrame. For a file, name the target column.")
         train_data, target = (train_data, target), None
-    names = {"train_data": _name(train_data), "test_data": _name(test_data), "target": target}
-    config = Config.from_names(settings | names)
+    given = Given(train_data, validation_data, test_data)
+    names = {f"{name}_data": _name(data) for name, data in given._asdict().items()} | {"target": target}
+    if isinstance(first := settings.get("init_from"), Run):
+        names["init_from"] = first.model_dir
     with console.quiet(not verbose):
-        folder = training.train(config, train_data, test_data)
+        folder = train_folder(Config.from_names(settings | names), given)
     return Run(folder.path) if folder else None
 
 

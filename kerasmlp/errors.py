@@ -20,7 +20,7 @@ class Diverged(RunError):
 class Interrupted(KeyboardInterrupt):
     """A signal stopped the run after a checkpoint was written."""
 
-    def __init__(self, message: str, signal_number: int, model_dir: str) -> None:
+    def __init__(self, message: str, signal_number: int, model_dir: str = "") -> None:
         super().__init__(message)
         self.signal_number = signal_number
         self.model_dir = model_dir

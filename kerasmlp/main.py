@@ -1,6 +1,7 @@
-"""The command line: flags to settings, settings to a workflow, and failures to exit codes."""
+"""The command line: flags to settings, settings to a command, and failures to exit codes."""
 
-import functools
+import gc
+import importlib
 import os
 import shlex
 import signal
@@ -9,8 +10,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from kerasmlp import flags
+from kerasmlp.console import printable
+from kerasmlp.engine.interruption import stop_signals
 from kerasmlp.errors import Interrupted, RunError, UserError
-from kerasmlp.engine.startup import start_tensorflow
+
+# 128 + SIGPIPE, which Windows has no name for.
+EXIT_BROKEN_PIPE = 141
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -19,13 +24,13 @@ def main(arguments: Sequence[str]) -> int:
         command, settings = flags.parse(arguments)
         result = flags.help_text(command) if settings is None else _dispatch(command, settings)
         if result:
-            print(result, flush=True)
+            print(printable(result), flush=True)
     except UserError as error:
         return _fail(f"error: {error}", 2)
     except BrokenPipeError:
         # The reader, such as `head`, has all that it wants.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
+        return EXIT_BROKEN_PIPE
     except (RunError, OSError) as error:
         return _fail(f"error: {error}", 1)
     except Interrupted as stop:
@@ -39,53 +44,24 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _dispatch(command: str, settings: Any) -> str | None:
-    """Import a command's workflow only now, so that help and mistakes in flags answer at once."""
-    if command == "describe":
-        from kerasmlp.commands.planning import describe
-
-        return describe(settings)
-    start = functools.partial(start_tensorflow, bfloat16=getattr(settings, "precision", "") == "bfloat16")
-    if command == "sweep":
-        from kerasmlp.commands.sweep import sweep
-
-        return sweep(settings, start)
-    start()
-    match command:
-        case "train":
-            from kerasmlp.commands.training import summarise, train
-
-            folder = train(settings)
-            return summarise(folder) if folder else None
-        case "evaluate":
-            from kerasmlp.model.scores import format_evaluation
-            from kerasmlp.commands.prediction import evaluate
-
-            return format_evaluation(evaluate(settings))
-        case "predict":
-            from kerasmlp.commands.prediction import predict
-
-            predict(settings)
-            return None
-        case "report":
-            from kerasmlp.commands.report import report
-
-            return report(settings)
-        case "export":
-            from kerasmlp.commands.export import export
-
-            return export(settings)
-    raise AssertionError(command)
+    """Import a command only now, so that help and mistakes in flags answer at once."""
+    return getattr(importlib.import_module(f"kerasmlp.commands.{command}"), command)(settings)
 
 
 def _fail(message: str, code: int) -> int:
-    print(message, file=sys.stderr)
+    print(printable(message), file=sys.stderr)
     return code
 
 
 def run() -> None:
     # As a container's first process, a program that has no handler ignores SIGTERM.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    sys.exit(main(sys.argv[1:]))
+    for number in stop_signals():
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    code = main(sys.argv[1:])
+    # Python would spend a tenth of a short run on taking TensorFlow's objects apart.
+    gc.freeze()
+    sys.exit(code)
 
 
 if __name__ == "__main__":

@@ -1,96 +1,185 @@
-"""The arrays that every source of data becomes."""
+"""A run's data from start to finish: read, split, and summed up in a fingerprint."""
 
-import mmap
 import zlib
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from kerasmlp.console import note
+from kerasmlp.data import sources
+from kerasmlp.data.hashes import row_hashes
+from kerasmlp.data.splits import ALWAYS_TRAINED, TEST, Splits, split
+from kerasmlp.errors import UserError, listing
+from kerasmlp.model.rows import Rows, spool
 from kerasmlp.model.schema import Schema
+from kerasmlp.settings.config import Config
+from kerasmlp.settings.defaults import Shape
 
-WINDOW_BYTES = 32 * 2**20
+
+class Given(NamedTuple):
+    """Examples passed from Python, in place of the paths in the settings."""
+
+    train: Any = None
+    validation: Any = None
+    test: Any = None
 
 
-@dataclass(frozen=True)
-class Examples:
-    """Some `rows` of two arrays. Splits share the arrays, which may be mapped from disk, so nothing is copied."""
+class Earlier(NamedTuple):
+    """What a finished run, and any that it started from, made of their rows."""
 
-    features: np.ndarray
-    targets: np.ndarray
-    rows: np.ndarray
-
-    @classmethod
-    def whole(cls, features: np.ndarray, targets: np.ndarray) -> "Examples":
-        return cls(features, targets, np.arange(len(targets)))
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def __getitem__(self, positions: np.ndarray | slice) -> "Examples":
-        return Examples(self.features, self.targets, self.rows[positions])
-
-    @property
-    def row_bytes(self) -> int:
-        return self.features.itemsize * int(np.prod(self.features.shape[1:]))
-
-    def sample(self, most: int) -> "Examples":
-        """Return at most `most` of the examples, the same ones on every call."""
-        return self[np.sort(np.random.default_rng(0).choice(len(self), min(most, len(self)), replace=False))]
-
-    def read_targets(self) -> np.ndarray:
-        return np.asarray(self.targets[self.rows])
-
-    def read_features(self) -> np.ndarray:
-        mapping = self.features.base
-        if not (isinstance(mapping, mmap.mmap) and hasattr(mapping, "madvise") and len(mapping) > 2 * WINDOW_BYTES):
-            return np.asarray(self.features[self.rows])
-        # Go through a large file a window at a time and hand its pages back, so that memory follows the rows asked for.
-        features = np.empty((len(self), *self.features.shape[1:]), self.features.dtype)
-        order = np.argsort(self.rows, kind="stable")
-        windows = self.rows[order] * self.row_bytes // WINDOW_BYTES
-        for positions in np.split(order, np.flatnonzero(np.diff(windows)) + 1):
-            features[positions] = self.features[self.rows[positions]]
-            mapping.madvise(mmap.MADV_DONTNEED)
-        return features
-
-    def chunks(self) -> Iterator[np.ndarray]:
-        """Yield the features in order, in pieces of bounded size."""
-        size = max(1, WINDOW_BYTES // self.row_bytes)
-        for start in range(0, len(self), size):
-            yield self[start : start + size].read_features()
-
-    def checksum(self) -> int:
-        checksum = zlib.crc32(self.read_targets().data)
-        for chunk in self.chunks():
-            checksum = zlib.crc32(np.ascontiguousarray(chunk).data, checksum)
-        return checksum
+    schema: Schema
+    # The hashes and folds of the rows that were not test rows.
+    hashes: np.ndarray
+    folds: np.ndarray
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """Three splits and their schema. `validation` and `test` may be empty."""
+    rows: Rows
+    splits: Splits
+    hashes: np.ndarray
+    # Test rows that came apart from the others.
+    own_test: Rows | None = None
+    earlier: Earlier | None = None
 
-    schema: Schema
-    train: Examples
-    validation: Examples
-    test: Examples
+    @property
+    def schema(self) -> Schema:
+        return self.rows.schema
+
+    @property
+    def train(self) -> Rows:
+        return self.rows[self.splits.trained]
+
+    @property
+    def validation(self) -> Rows:
+        return self.rows[self.splits.validated]
+
+    @property
+    def test(self) -> Rows:
+        return self.rows[self.splits.test] if self.own_test is None else self.own_test
+
+    @cached_property
+    def shape(self) -> Shape:
+        schema = self.schema
+        outputs = len(schema.classes) if schema.task == "multiclass" else 1
+        has_bags = schema.source == "sparse" or any(column.kind == "text" for column in schema.columns)
+        rows = len(self.splits.train(0))
+        return Shape(schema.source, schema.task, outputs, rows, self.splits.count, has_bags, schema.has_pictures)
 
     @cached_property
     def fingerprint(self) -> str:
-        """A short text that changes when any example, label or column name does."""
-        names = repr((self.schema.classes, [(column.name, column.levels) for column in self.schema.columns]))
-        checksums = [
-            zlib.crc32(names.encode()),
-            *(part.checksum() for part in (self.train, self.validation, self.test)),
+        """A short text that changes when any example, label, weight or column name does."""
+        rows, test = self.rows, self.own_test
+        names = repr((self.schema.classes, [column.name for column in self.schema.columns])).encode()
+        extras = [values[rows.index] for values in (rows.weights, rows.groups, rows.time) if values is not None]
+        tested = [row_hashes(test), test.read_weights()] if test else []
+        parts = ([names], [self.hashes, *extras], tested)
+        return "-".join(f"{zlib.crc32(b''.join(map(bytes, part))):08x}" for part in parts)
+
+
+def load(config: Config, given: Given | None = None, earlier: Earlier | None = None) -> Dataset:
+    """Read and split what `config` names. After an `earlier` run, rows take its form and keep its splits."""
+    paths = (config.train_data, config.validation_data, config.test_data)
+    train, validation, test = (
+        path if data is None else data for data, path in zip(given or Given(), paths, strict=True)
+    )
+    rows, own_test = _read_like(earlier.schema, train, config) if earlier else sources.read_training(train, config)
+    if test is not None:
+        own_test = sources.read_labelled(test, rows.schema, config)
+    if own_test is not None and config.test_split:
+        raise UserError("--test_split has no effect, because the data comes with test examples. Leave it out.")
+    hashes = row_hashes(rows)
+    splits = split(rows, hashes, config, own_test is not None)
+    if validation is not None:
+        more = sources.read_labelled(validation, rows.schema, config)
+        splits = Splits(np.append(splits.folds, np.zeros(len(more), np.int8)))
+        rows, hashes = _joined(rows, more), np.append(hashes, row_hashes(more))
+    if rows.weights is not None:
+        _require_weight(rows, splits)
+    dataset = Dataset(rows, splits, hashes, own_test)
+    return _after(earlier, dataset) if earlier else dataset
+
+
+def _require_weight(rows: Rows, splits: Splits) -> None:
+    parts = [splits.train(0), splits.test, *(splits.validation(fold) for fold in range(splits.count))]
+    if any(len(part) and not rows[part].read_weights().any() for part in parts):
+        raise UserError("So many weights are 0 that a split has none above it. Remove the rows of weight 0.")
+
+
+def _read_like(first: Schema, source: Any, config: Config) -> tuple[Rows, Rows | None]:
+    """Read training rows in the form of an earlier run's, and refuse by name what does not have that form."""
+    # These may bring test rows of their own.
+    whole = source is None or str(config.train_data).lower().endswith(".npz")
+    if whole or first.columns:
+        rows, own_test = sources.read_training(source, config)
+        new = rows.schema
+        names = ("source", "input_shape", "task", "classes") if whole else ("target", "group", "time", "weights")
+        changes = [
+            f"{name} is {vars(new)[name]} here and {vars(first)[name]} there"
+            for name in names
+            if vars(new)[name] != vars(first)[name]
         ]
-        return "-".join(f"{checksum:08x}" for checksum in checksums)
+        if added := [
+            repr(column.name)
+            for column in new.columns
+            if column.name.casefold() not in map(str.casefold, first.file_columns)
+        ]:
+            changes.append(f"column {listing(added)} is new (--ignore leaves it out)")
+        if changes:
+            raise UserError(f"The data differs in form from that of the run in --init_from: {'; '.join(changes)}.")
+        if whole:
+            return rows, own_test
+    return sources.read_labelled(source, replace(first, account=(), caveats=()), config), None
 
 
-@dataclass(frozen=True)
-class Inputs:
-    """A piece of the input to prediction. `files` names each row where the rows are picture files."""
+def _after(earlier: Earlier, dataset: Dataset) -> Dataset:
+    """Rows that the earlier run used keep their folds, so that no score rests on a row that has been trained on."""
+    order = np.argsort(earlier.hashes)
+    found = order[np.searchsorted(earlier.hashes, dataset.hashes, sorter=order) % len(order)]
+    seen, folds, test = earlier.hashes[found] == dataset.hashes, dataset.splits.folds.copy(), dataset.own_test
+    # A new row takes the place of a used one among the test rows, as far as there are new ones.
+    spare = np.flatnonzero(~seen & (folds != TEST))
+    wanted = np.count_nonzero(seen & (folds == TEST)) if dataset.rows.groups is dataset.rows.time is None else 0
+    folds[np.random.default_rng(0).permutation(spare)[:wanted]] = TEST
+    folds[seen] = np.where(earlier.folds[found] < dataset.splits.count, earlier.folds[found], ALWAYS_TRAINED)[seen]
+    if test and (used := np.isin(row_hashes(test), earlier.hashes)).any():
+        note(f"Left out {used.sum():,} test rows that the run in --init_from trained on.")
+        test = test[np.flatnonzero(~used)]
+    # A member's number is its fold's, so folds after an empty one cannot validate.
+    folds[folds >= np.bincount(folds[folds >= 0], minlength=dataset.splits.count + 1).argmin()] = ALWAYS_TRAINED
+    return replace(dataset, splits=Splits(folds), own_test=test, earlier=earlier)
 
-    features: np.ndarray
-    files: tuple[str, ...] = ()
+
+def _joined(first: Rows, second: Rows) -> Rows:
+    schema, both = first.schema, (first, second)
+    if schema.source == "sparse":
+        import scipy.sparse
+
+        values = scipy.sparse.vstack([rows.read_features() for rows in both], "csr")
+    elif schema.source == "table":
+        values = np.concatenate([rows.read_features() for rows in both])
+        for position, texts in first.texts.items():
+            values[len(first) :, position] += len(texts)
+    else:
+        pieces = (piece.read_features() for piece in chain(first.pieces(), second.pieces()))
+        values = spool(
+            pieces, np.result_type(first.values, second.values), (len(first) + len(second), *schema.input_shape)
+        )
+
+    def padded(column: np.ndarray | None) -> np.ndarray | None:
+        """Groups and time only decide splits, and the second rows' split is settled."""
+        return None if column is None else np.pad(column[first.index], (0, len(second)), "maximum")
+
+    return Rows.whole(
+        schema,
+        values,
+        np.concatenate([rows.read_targets() for rows in both]),
+        texts={position: [*texts, *second.texts[position]] for position, texts in first.texts.items()},
+        source_rows=np.concatenate([rows.read_source_rows() for rows in both]),
+        weights=None if first.weights is None else np.concatenate([rows.read_weights() for rows in both]),
+        groups=padded(first.groups),
+        time=padded(first.time),
+    )

@@ -4,13 +4,15 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from kerasmlp.engine.loop import Loop
+from kerasmlp.engine.step import Step
 from kerasmlp.settings.config import Config
 from kerasmlp.console import note
 from kerasmlp.errors import RunError, UserError
@@ -33,14 +35,23 @@ class Cluster:
     hardware: str
     workers: int = 1
     is_chief: bool = True
+    slab_bytes: int = 1024 * 10**6
 
     @property
     def replicas(self) -> int:
         return int(self.strategy.num_replicas_in_sync)
 
     @property
-    def is_one_device(self) -> bool:
-        return self.name == "one_device"
+    def is_one_cpu(self) -> bool:
+        return self.name == "one_device" and self.hardware == "CPU"
+
+    @property
+    def work_per_call(self) -> int:
+        """Multiply-adds that take a slow device of this kind about a second. A signal waits for one call."""
+        return 5 * 10**10 if self.hardware == "CPU" else 2 * 10**12
+
+    def loop(self, step: Step) -> Loop:
+        return _loop(step, self.device)
 
     def __str__(self) -> str:
         replicas = f"{self.replicas} {self.hardware} replicas" if self.replicas > 1 else f"the {self.hardware}"
@@ -75,7 +86,16 @@ class Cluster:
             ) from error
 
 
+# TensorFlow never frees what it has compiled, so equal steps must share one loop.
+_loop = cache(Loop)
+
+
 def connect(config: Config) -> Cluster:
+    cluster = _connect(config)
+    return replace(cluster, slab_bytes=config.slab_mb * 10**6) if config.slab_mb else cluster
+
+
+def _connect(config: Config) -> Cluster:
     """Build the strategy that `config` asks for. `auto` looks only at flags, TF_CONFIG and the local devices."""
     name = config.distribution_strategy
     if config.tpu:

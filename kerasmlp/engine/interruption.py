@@ -1,10 +1,16 @@
-"""Turning SIGTERM and Ctrl-C into a request to stop at the next safe moment."""
+"""Turning SIGTERM, SIGHUP and Ctrl-C into a request to stop at the next safe moment."""
 
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
+
+
+def stop_signals() -> list[int]:
+    """SIGTERM, and SIGHUP unless the system has none or `nohup` has set it aside."""
+    hang_up = getattr(signal, "SIGHUP", None)
+    return [signal.SIGTERM, *([hang_up] if hang_up and signal.getsignal(hang_up) != signal.SIG_IGN else [])]
 
 
 @contextmanager
@@ -18,7 +24,7 @@ def deferred_signals() -> Iterator[list[int]]:
         received.append(number)
 
     # Python delivers signals to the main thread only.
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    numbers = (signal.SIGINT, *stop_signals()) if threading.current_thread() is threading.main_thread() else ()
     previous = {number: signal.signal(number, remember) for number in numbers}
     try:
         yield received

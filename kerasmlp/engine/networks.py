@@ -35,7 +35,9 @@ def build_mlp(
         return None if seeds is None else int(seeds.integers(2**31))
 
     def dense(units: int, activation: str | None, name: str) -> keras.Layer:
-        initializer = keras.initializers.VarianceScaling(initial_variance, distribution="uniform", seed=next_seed())
+        initializer = "zeros"
+        if initial_variance:
+            initializer = keras.initializers.VarianceScaling(initial_variance, distribution="uniform", seed=next_seed())
         return keras.layers.Dense(units, activation, kernel_initializer=initializer, name=name)
 
     layers = [keras.Input(shape, name="inputs")]
@@ -48,15 +50,3 @@ def build_mlp(
         if dropout:
             layers.append(keras.layers.Dropout(dropout, seed=next_seed(), name=f"dropout_{number}"))
     return keras.Sequential([*layers, dense(outputs, None, "output")], name="network")
-
-
-def dense_stack(network: keras.Sequential) -> list[keras.layers.Dense]:
-    return [layer for layer in network.layers if isinstance(layer, keras.layers.Dense)]
-
-
-def encode(network: keras.Sequential, features: keras.KerasTensor) -> keras.KerasTensor:
-    """Apply the layers that come before the first Dense one."""
-    encoded = keras.ops.cast(features, "float32")
-    for layer in network.layers[: network.layers.index(dense_stack(network)[0])]:
-        encoded = layer(encoded)
-    return encoded

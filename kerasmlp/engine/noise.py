@@ -22,8 +22,8 @@ class Noise:
     draws: int = 0
 
     @classmethod
-    def for_step(cls, seed: int, step: tf.Tensor, first_row: tf.Tensor, rows: int) -> "Noise":
-        key = _mix(_mix(tf.constant(seed, tf.uint32)) + tf.cast(step, tf.uint32))
+    def for_step(cls, seed: tf.Tensor, step: tf.Tensor, first_row: tf.Tensor, rows: int) -> "Noise":
+        key = _mix(_mix(tf.cast(seed, tf.uint32)) + tf.cast(step, tf.uint32))
         return cls(key, tf.cast(first_row, tf.uint32), rows)
 
     def uniform(self, width: int) -> tf.Tensor:

@@ -1,81 +1,87 @@
-"""Keras's optimizers, with the learning-rate schedules and the settings that suit dense networks."""
+"""SGD, Adam and Muon as pure functions of named tensors, with the updates of Keras's optimizers of those names."""
 
 import math
+from collections.abc import Mapping
+from typing import Any
 
-import keras
 import tensorflow as tf
 
-from kerasmlp.engine.weights import product
-from kerasmlp.settings.config import Config
+from kerasmlp.settings.recipe import Network
 
+Tensors = dict[str, tf.Tensor]
 WARM_UP = 0.05
+SGD_MOMENTUM = 0.9
+ADAM_BETA_1, ADAM_EPSILON = 0.9, 1e-7
 MUON_MOMENTUM = 0.7
-NEWTON_SCHULZ_STEPS = 3
-# Under Muon, biases and the output layer use Adam at this share of the learning rate.
+NEWTON_SCHULZ_STEPS, NEWTON_SCHULZ_TERMS = 3, (3.4445, -4.7750, 2.0315)
+# Under Muon, all but the hidden kernels use Adam at this share of the learning rate.
 ADAM_SHARE = 0.1
 
 
-class Schedule(keras.optimizers.schedules.LearningRateSchedule):
-    """A constant rate, or a warm-up and then a linear or cosine decay that would reach 0 after the last step."""
-
-    def __init__(self, shape: str, peak: float, steps: int) -> None:
-        self.shape, self.peak, self.steps = shape, peak, steps
-
-    def __call__(self, step: tf.Tensor | int) -> tf.Tensor:
-        if self.shape == "constant":
-            return tf.constant(self.peak)
-        step = tf.cast(step, tf.float32)
-        warm_up = math.floor(WARM_UP * self.steps)
-        done = tf.maximum(step - warm_up, 0) / (self.steps - warm_up)
-        decay = 1 - done if self.shape == "linear" else (1 + tf.cos(math.pi * done)) / 2
-        return self.peak * tf.minimum((step + 1) / (warm_up + 1), decay)
+def product(left: tf.Tensor, right: tf.Tensor, precision: str, **transposes: bool) -> tf.Tensor:
+    """A matrix product in `precision`. Everything around it stays in float32."""
+    return tf.cast(tf.matmul(tf.cast(left, precision), tf.cast(right, precision), **transposes), tf.float32)
 
 
-class Muon(keras.optimizers.Muon):
-    """Keras's Muon, with a cheaper route to the same orthogonalised update."""
-
-    precision = "float32"
-
-    def zeropower_via_newtonschulz5(self, x: tf.Tensor, steps: int) -> tf.Tensor:
-        # Each iteration multiplies x by a polynomial in its Gram matrix. Iterating on that small square matrix
-        # leaves two products with x itself, however many iterations there are.
-        tall = x.shape[0] > x.shape[1]
-        gram = self._product(x, x, transpose_a=tall, transpose_b=not tall)
-        norm = tf.sqrt(tf.reduce_sum(tf.square(x))) + 1e-7
-        gram = gram / norm**2
-        factor = None
-        for step in range(steps):
-            square = self._product(gram, gram)
-            polynomial = self.muon_a * tf.eye(gram.shape[0]) + self.muon_b * gram + self.muon_c * square
-            factor = polynomial / norm if factor is None else self._product(factor, polynomial)
-            if step < steps - 1:
-                gram = self._product(self._product(polynomial, gram), polynomial)
-        return self._product(x, factor) if tall else self._product(factor, x)
-
-    def _product(self, left: tf.Tensor, right: tf.Tensor, **transposes: bool) -> tf.Tensor:
-        return product(left, right, self.precision, **transposes)
+def rate_share(ops: Any, schedule: str, step: Any, steps: Any) -> Any:
+    """The share of the peak rate: constant, or a warm-up and then a decay that would reach 0 after the last step."""
+    if schedule == "constant":
+        return 1.0
+    warm_up = ops.floor(WARM_UP * steps + 1e-3)
+    done = ops.maximum(step - warm_up, 0.0) / (steps - warm_up)
+    decay = 1 - done if schedule == "linear" else (1 + ops.cos(math.pi * done)) / 2
+    return ops.minimum((step + 1) / (warm_up + 1), decay)
 
 
-def build_optimizer(config: Config, schedule: Schedule, pictures: bool) -> keras.Optimizer:
-    decay = config.weight_decay or None
-    if config.optimizer == "sgd":
-        optimizer = keras.optimizers.SGD(schedule, momentum=0.9, weight_decay=decay)
-    elif config.optimizer == "adam":
-        optimizer = keras.optimizers.Adam(schedule, beta_2=0.999 if pictures else 0.95, weight_decay=decay)
-    else:
-        # Most of a table's inputs are sparse bins and levels, whose first layer learns better with Adam.
-        first_too = not pictures and len(config.hidden or ()) > 1
-        optimizer = Muon(
-            schedule,
-            momentum=MUON_MOMENTUM,
-            ns_steps=NEWTON_SCHULZ_STEPS,
-            rms_rate=None,
-            weight_decay=decay,
-            adam_lr_ratio=ADAM_SHARE,
-            adam_beta_2=0.95,
-            adam_weight_decay=decay and decay * ADAM_SHARE,
-            exclude_layers=["output", *(["hidden_1_"] if first_too else [])],
-        )
-        optimizer.precision = config.precision
-    optimizer.exclude_from_weight_decay(var_names=["bias"])
-    return optimizer
+def slots(network: Network, name: str) -> tuple[str, ...]:
+    """The names of what the optimizer keeps for a weight."""
+    return ("momentum",) if network.optimizer == "sgd" or _takes_muon(network, name) else ("momentum", "velocity")
+
+
+def _takes_muon(network: Network, name: str) -> bool:
+    is_hidden_kernel = name.startswith("hidden_") and name.endswith("/kernel")
+    return network.optimizer == "muon" and is_hidden_kernel and (network.muon_first or name != "hidden_1/kernel")
+
+
+def update(network: Network, scalars: Mapping[str, tf.Tensor], state: Tensors, gradients: Tensors) -> Tensors:
+    """Return the new weights and slots."""
+    step = tf.cast(state["step"], tf.float32)
+    rate = scalars["learning_rate"] * rate_share(tf.math, network.schedule, step, scalars["steps"])
+    adam_rate, beta_2 = rate * ADAM_SHARE if network.optimizer == "muon" else rate, scalars["adam_beta_2"]
+    adam_step = adam_rate * tf.sqrt(1 - beta_2 ** (step + 1)) / (1 - ADAM_BETA_1 ** (step + 1))
+    new = {}
+    for name, gradient in gradients.items():
+        weight, momentum = state[f"weights/{name}"], state[f"momentum/{name}"]
+        if network.weight_decay and name.endswith(("/kernel", "/table", "/embeddings")):
+            weight *= 1 - scalars["weight_decay"] * (rate if _takes_muon(network, name) else adam_rate)
+        if network.optimizer == "sgd":
+            momentum = momentum * SGD_MOMENTUM - gradient * rate
+            weight += momentum
+        elif _takes_muon(network, name):
+            momentum = momentum * MUON_MOMENTUM + gradient
+            weight -= rate * orthogonalised(gradient + MUON_MOMENTUM * momentum, network.precision)
+        else:
+            velocity = state[f"velocity/{name}"]
+            momentum += (gradient - momentum) * (1 - ADAM_BETA_1)
+            new[f"velocity/{name}"] = velocity = velocity + (tf.square(gradient) - velocity) * (1 - beta_2)
+            weight -= momentum * adam_step / (tf.sqrt(velocity) + ADAM_EPSILON)
+        new |= {f"weights/{name}": weight, f"momentum/{name}": momentum}
+    return new
+
+
+def orthogonalised(x: tf.Tensor, precision: str) -> tf.Tensor:
+    """Muon's Newton-Schulz iteration (Jordan et al., 2024).
+
+    Each step multiplies x by a polynomial in its Gram matrix. Iterating on that small square matrix leaves two
+    products with x itself, however many steps there are.
+    """
+    tall, (a, b, c) = x.shape[0] > x.shape[1], NEWTON_SCHULZ_TERMS
+    norm = tf.sqrt(tf.reduce_sum(tf.square(x))) + 1e-7
+    gram = product(x, x, precision, transpose_a=tall, transpose_b=not tall) / norm**2
+    identity, factor = a * tf.eye(gram.shape[0]), None
+    for step in range(NEWTON_SCHULZ_STEPS):
+        polynomial = identity + b * gram + c * product(gram, gram, precision)
+        factor = polynomial / norm if factor is None else product(factor, polynomial, precision)
+        if step < NEWTON_SCHULZ_STEPS - 1:
+            gram = product(product(polynomial, gram, precision), polynomial, precision)
+    return product(x, factor, precision) if tall else product(factor, x, precision)

@@ -1,11 +1,14 @@
-"""Starting TensorFlow quickly and quietly, in a process that the command line owns."""
+"""Starting TensorFlow quickly and quietly. A program that has imported it already keeps its own settings."""
 
 import gc
 import os
 import re
 import sys
+import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from typing import Any
 
 from kerasmlp.console import held_back
 
@@ -34,7 +37,7 @@ def start_tensorflow(bfloat16: bool = False) -> None:
     # The import makes a million objects that live to the end; looking for garbage among them is wasted time.
     gc.disable()
     # C++ logs these lines before any log level applies.
-    with held_back(lambda text: KNOWN_NOISE.sub("", text)), _hidden(UNUSED_MODULES):
+    with held_back(lambda text: KNOWN_NOISE.sub("", text)), _hidden():
         import keras  # noqa: F401
         import tensorflow as tf
 
@@ -44,12 +47,26 @@ def start_tensorflow(bfloat16: bool = False) -> None:
 
 
 @contextmanager
-def _hidden(modules: tuple[str, ...]) -> Iterator[None]:
-    """Make importing `modules` fail inside the block, as if they were not installed."""
-    absent = [name for name in modules if name not in sys.modules]
-    sys.modules.update(dict.fromkeys(absent))  # type: ignore[arg-type]
+def starting_tensorflow(bfloat16: bool = False) -> Iterator[None]:
+    """Start TensorFlow in another thread while the block reads its data."""
+    with ThreadPoolExecutor(1) as pool:
+        started = pool.submit(start_tensorflow, bfloat16)
+        yield
+        started.result()
+
+
+@contextmanager
+def _hidden() -> Iterator[None]:
+    """Make this thread's imports of unused modules fail, as if they were not installed."""
+    thread = threading.get_ident()
+
+    class Finder:
+        def find_spec(self, name: str, *_: Any) -> None:
+            if name in UNUSED_MODULES and threading.get_ident() == thread:
+                raise ModuleNotFoundError(f"No module named {name!r}", name=name)
+
+    sys.meta_path.insert(0, finder := Finder())  # type: ignore[arg-type]
     try:
         yield
     finally:
-        for name in absent:
-            del sys.modules[name]
+        sys.meta_path.remove(finder)  # type: ignore[arg-type]

@@ -1,93 +1,177 @@
-"""The one training step, for every task, source of data and strategy."""
+"""The one training step, for every head, kind of column and strategy: a pure function of named tensors.
 
+`state` is what changes: `weights/`, `average/`, `momentum/` and `velocity/` of each weight, the `step` and the
+epoch's `sums`. `constants` are a member's statistics, seed and scalar settings. As arguments, they need no compilation.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from kerasmlp.engine.heads import Head
-from kerasmlp.engine.networks import encode
+from kerasmlp.engine import optimizers
 from kerasmlp.engine.noise import Noise
+from kerasmlp.engine.optimizers import Tensors, product
 from kerasmlp.engine.warps import warp
-from kerasmlp.engine.weights import Weights
-from kerasmlp.settings.config import Config
+from kerasmlp.model import network as forward_pass
+from kerasmlp.model.backend import Arrays, Backend
+from kerasmlp.model.columns import Encoded, Kind
+from kerasmlp.model.heads import Head
+from kerasmlp.model.model import prefixed, under
+from kerasmlp.settings.recipe import Network
+
+PADDING = -1
+# The length of the change to a row by which virtual adversarial training finds its most sensitive direction.
+PROBE_NORM = 0.5
 
 
 class Batch(NamedTuple):
     """One replica's part of a global batch, padded to a fixed size."""
 
-    features: tf.Tensor
-    targets: tf.Tensor
-    # Each row's share of the global batch's mean loss: 0 for padding.
-    shares: tf.Tensor
+    # The inputs and "targets".
+    data: Tensors
+    # Each row's weight: 0 for padding. Over `count`, the global batch's real rows, it is the row's share of the loss.
+    weights: tf.Tensor
+    count: tf.Tensor
     first_row: tf.Tensor
 
+    @classmethod
+    def take(cls, data: Tensors, rows: tf.Tensor, first_row: tf.Tensor | int, size: int) -> "Batch":
+        """Gather `size` of the global batch's `rows`, from `first_row` on."""
+        count = tf.reduce_sum(tf.cast(rows != PADDING, tf.float32))
+        rows = rows if size == rows.shape[0] else tf.gather(rows, first_row + tf.range(size))
+        taken = {name: tf.gather(values, tf.maximum(rows, 0)) for name, values in data.items()}
+        weights = tf.cast(rows != PADDING, tf.float32)
+        return cls(taken, weights * taken.pop("weights") if "weights" in taken else weights, count, first_row)
 
+
+class TrainingBackend(Backend):
+    """The output kernel is held transposed: a few long rows suit vector instructions better than many short ones."""
+
+    ops = keras.ops
+
+    def __init__(self, arrays: Mapping[str, tf.Tensor], network: Network, noise: Noise | None = None) -> None:
+        self.arrays, self.network, self.noise = arrays, network, noise
+
+    def floats(self, values: tf.Tensor) -> tf.Tensor:
+        return tf.cast(values, tf.float32)
+
+    def columns(self, name: str, values: tf.Tensor) -> tf.Tensor:
+        return tf.gather(values, self[name], axis=1)
+
+    def lookup(self, name: str, rows: tf.Tensor) -> tf.Tensor:
+        return tf.gather(self[name], rows)
+
+    def dense(self, name: str, inputs: tf.Tensor) -> tf.Tensor:
+        kernel = self[f"{name}/kernel"]
+        if "whitening/matrix" in self:
+            inputs, kernel = inputs - self["whitening/mean"], kernel @ self["whitening/matrix"]
+        return product(inputs, kernel, self.network.precision, transpose_b=name == "output") + self[f"{name}/bias"]
+
+    def activate(self, activation: str, values: tf.Tensor) -> tf.Tensor:
+        if self.noise and self.network.hidden_noise:
+            values += self["hidden_noise"] * self.noise.normal(values.shape[1])
+        values = keras.activations.get(activation)(values)
+        if self.noise and self.network.dropout:
+            values *= tf.where(self.noise.uniform(values.shape[1]) < self["dropout"], 0.0, 1 / (1 - self["dropout"]))
+        return values
+
+
+@dataclass(frozen=True)
 class Step:
-    """Call it on each replica with that replica's batch. Build it in the strategy's scope."""
+    """Equal steps share their compilations. `network` is a `Network.structure`."""
 
-    def __init__(
-        self,
-        network: keras.Sequential,
-        weights: Weights,
-        head: Head,
-        optimizer: keras.Optimizer,
-        config: Config,
-        total_steps: int,
-    ) -> None:
-        self.network, self.weights, self.head, self.optimizer, self.config = network, weights, head, optimizer, config
-        optimizer.build(weights.variables)
-        self.horizon = max(1.0, (config.averaging or 0) * total_steps)
-        self.averages = [keras.Variable(variable.numpy()) for variable in weights.variables if config.averaging]
-        self.variables = [*weights.variables, *self.averages, *optimizer.variables]
-        # With replicas, XLA compiles this much of the step. On one device the loop compiles all of it.
-        replicated = not isinstance(tf.distribute.get_strategy(), tf.distribute.OneDeviceStrategy)
-        self.compiled_gradients = (
-            tf.function(self.gradients, jit_compile=True, autograph=False) if replicated else self.gradients
-        )
+    network: Network
+    kinds: tuple[type[Kind], ...]
+    head: type[Head]
 
-    def __call__(self, batch: Batch) -> tf.Tensor:
-        """Update the weights, and return the sums of this replica's losses and hits."""
-        step = tf.cast(self.optimizer.iterations.value, tf.int32)
-        gradients, sums = self.compiled_gradients(batch, step)
-        # The optimizer adds up the replicas' gradients.
-        self.optimizer.apply(gradients, self.weights.variables)
-        rate = 1 / tf.minimum(tf.cast(step + 1, tf.float32), self.horizon)
-        for average, variable in zip(self.averages, self.weights.variables, strict=False):
-            average.assign_add(rate * (variable - average))
-        return sums
+    def first_state(self, weights: Arrays) -> Arrays:
+        weights = transposed_output(weights)
+        state = prefixed("weights", weights) | (prefixed("average", weights) if self.network.averaging else {})
+        for name, values in weights.items():
+            state |= {f"{slot}/{name}": np.zeros_like(values) for slot in optimizers.slots(self.network, name)}
+        return state | {"step": np.zeros((), np.int64), "sums": np.zeros(3, np.float32)}
 
-    def gradients(self, batch: Batch, step: tf.Tensor) -> tuple[list[tf.Tensor], tf.Tensor]:
-        """Forward and backward: the part that XLA can compile under any strategy."""
-        noise = self.noise(batch, step)
-        inputs = self.perturbed_inputs(batch, noise)
+    def gradients(self, state: Tensors, constants: Tensors, batch: Batch) -> tuple[Tensors, tf.Tensor]:
+        """This replica's part of the mean loss's gradient, and its weighted sums of losses, hits and ones."""
+        network, weights = self.network, under("weights", state)
+        noise = Noise.for_step(constants["seed"], state["step"], batch.first_row, batch.weights.shape[0])
+        clean, noisy = (TrainingBackend(constants | weights, network, source) for source in (None, noise))
+        inputs, targets = batch.data, batch.data["targets"]
+        if network.warp:
+            inputs = inputs | {"pixels": warp(inputs["pixels"], constants["warp"], noise)}
         with tf.GradientTape() as tape:
-            outputs = self.weights.forward(inputs, noise)
-            losses = self.head.loss(outputs, batch.targets)
-            objective = tf.reduce_sum(batch.shares * (losses + self.head.smoothing_term(outputs, batch.targets)))
-        gradients = tape.gradient(objective, [variable.value for variable in self.weights.variables])
-        figures = tf.stack([losses, self.head.hits(outputs, batch.targets)])
-        return gradients, tf.reduce_sum(figures * tf.sign(batch.shares), axis=1)
+            tape.watch(list(weights.values()))
+            encoded = forward_pass.encode(clean, self.kinds, inputs)
+            moved = encoded
+            if network.input_noise:
+                moved = _moved(moved, constants["input_noise"] * noise.normal(encoded.features[0].shape[1]))
+            if network.adversarial:
+                with tape.stop_recording():
+                    direction = self._worst_for_the_loss(clean, moved, targets)
+                moved = _moved(moved, constants["adversarial"] * noise.uniform(1) * direction)
+            losses, smoothing, hits = self.head.loss(
+                keras, self._raw(noisy, moved), targets, constants["label_smoothing"]
+            )
+            objective = losses + smoothing if network.label_smoothing else losses
+            if network.virtual_adversarial:
+                with tape.stop_recording():
+                    answers, direction = self._worst_for_the_answers(clean, encoded, noise)
+                moved = _moved(encoded, constants["virtual_adversarial"] * direction)
+                objective += _cross_entropy(answers, self._raw(noisy, moved))
+            objective = tf.reduce_sum(objective * (batch.weights / batch.count))
+        gradients = tape.gradient(objective, weights, unconnected_gradients="zero")
+        sums = tf.reduce_sum(tf.stack([losses, hits, tf.ones_like(hits)]) * batch.weights, axis=1)
+        return {name: tf.convert_to_tensor(gradient) for name, gradient in gradients.items()}, sums
 
-    def noise(self, batch: Batch, step: tf.Tensor) -> Noise:
-        return Noise.for_step(self.config.seed, step, batch.first_row, batch.shares.shape[0])
+    def update(self, state: Tensors, constants: Tensors, gradients: Tensors, sums: tf.Tensor) -> Tensors:
+        """The next state, from the gradients and sums of all replicas together."""
+        new = optimizers.update(self.network, constants, state, gradients)
+        if self.network.averaging:
+            horizon = tf.maximum(1.0, constants["averaging"] * constants["steps"])
+            rate = 1 / tf.minimum(tf.cast(state["step"] + 1, tf.float32), horizon)
+            for name, average in under("average", state).items():
+                new[f"average/{name}"] = average + rate * (new[f"weights/{name}"] - average)
+        return new | {"step": state["step"] + 1, "sums": state["sums"] + sums}
 
-    def perturbed_inputs(self, batch: Batch, noise: Noise) -> tf.Tensor:
-        config = self.config
-        inputs = encode(self.network, warp(batch.features, config.warp, noise) if config.warp else batch.features)
-        if config.input_noise:
-            inputs += config.input_noise * noise.normal(inputs.shape[1])
-        if config.adversarial:
-            # Move each row a random distance in the direction that raises its loss fastest (Goodfellow et al., 2015).
-            with tf.GradientTape() as tape:
-                tape.watch(inputs)
-                losses = self.head.loss(self.weights.forward(inputs, None), batch.targets)
-            direction = tf.math.l2_normalize(tape.gradient(losses, inputs), axis=1, epsilon=1e-30)
-            inputs += config.adversarial * noise.uniform(1) * direction
-        return inputs
+    def _raw(self, backend: Backend, encoded: Encoded) -> tf.Tensor:
+        return forward_pass.layers(backend, encoded, self.network.activation)[-1]
 
-    def network_weights(self) -> list[np.ndarray]:
-        """The weights that the model should have now: the moving average, where one is kept."""
-        values = [variable.numpy() for variable in self.averages or self.weights.variables]
-        return self.weights.for_network(values, self.head)
+    def _worst_for_the_loss(self, backend: Backend, encoded: Encoded, targets: tf.Tensor) -> tf.Tensor:
+        """The direction in which each row's loss rises fastest (Goodfellow et al., 2015)."""
+        with tf.GradientTape() as tape:
+            tape.watch(encoded.features[0])
+            losses = self.head.loss(keras, self._raw(backend, encoded), targets, 0.0)[0]
+        return _unit(tape.gradient(losses, encoded.features[0]))
+
+    def _worst_for_the_answers(self, backend: Backend, encoded: Encoded, noise: Noise) -> tuple[tf.Tensor, tf.Tensor]:
+        """Each row's probabilities, and the direction that changes them most (Miyato et al., 2018)."""
+        answers = tf.nn.softmax(_class_logits(self._raw(backend, encoded)))
+        probe = PROBE_NORM * _unit(noise.normal(encoded.features[0].shape[1]))
+        with tf.GradientTape() as tape:
+            tape.watch(probe)
+            change = _cross_entropy(answers, self._raw(backend, _moved(encoded, probe)))
+        return answers, _unit(tape.gradient(change, probe))
+
+
+def transposed_output(weights: Arrays) -> Arrays:
+    return weights | {"output/kernel": np.ascontiguousarray(weights["output/kernel"].T)}
+
+
+def _moved(encoded: Encoded, change: tf.Tensor) -> Encoded:
+    return encoded._replace(features=[encoded.features[0] + change])
+
+
+def _unit(rows: tf.Tensor) -> tf.Tensor:
+    return tf.math.l2_normalize(rows, axis=1, epsilon=1e-30)
+
+
+def _class_logits(raw: tf.Tensor) -> tf.Tensor:
+    return tf.pad(raw, [[0, 0], [1, 0]]) if raw.shape[1] == 1 else raw
+
+
+def _cross_entropy(answers: tf.Tensor, raw: tf.Tensor) -> tf.Tensor:
+    return -tf.reduce_sum(answers * tf.nn.log_softmax(_class_logits(raw)), axis=1)

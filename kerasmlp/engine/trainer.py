@@ -1,110 +1,111 @@
-"""A network with everything that trains it, one epoch at a time."""
+"""Rounds of networks that train side by side, an epoch at a time, until they finish or a signal comes."""
 
-import math
+import os
 import time
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
-from kerasmlp.data.dataset import Dataset
-from kerasmlp.data.encoding import Encoding
-from kerasmlp.engine.checkpoints import Progress
 from kerasmlp.engine.cluster import Cluster
-from kerasmlp.engine.encoders import build_encoder
-from kerasmlp.engine.heads import Head
-from kerasmlp.engine.inference import Forward
-from kerasmlp.engine.loop import Loop, epoch_order
-from kerasmlp.engine.networks import build_mlp
-from kerasmlp.engine.optimizers import Schedule, build_optimizer
-from kerasmlp.engine.step import Step
-from kerasmlp.engine.weights import Weights, fit_whitening
-from kerasmlp.settings.config import Config
-from kerasmlp.errors import Diverged
-from kerasmlp.model.probabilities import fit_temperature
-from kerasmlp.model.scores import quick_scores
+from kerasmlp.engine.feed import Feed
+from kerasmlp.engine.learner import Learner
+from kerasmlp.engine.observers import Observer
+from kerasmlp.engine.plan import Job, Plan
+from kerasmlp.errors import Interrupted
+from kerasmlp.model.model import Model
+from kerasmlp.runs.checkpoints import Checkpoint, Progress, Row
+
+Item, Result = TypeVar("Item"), TypeVar("Result")
 
 
 class Trainer:
-    """Trains from `progress` on, and keeps it up to date. `config` must be resolved."""
+    """A fit that resumes asks for the same rounds again, and those that `checkpoint` has finished take no time."""
 
-    def __init__(self, config: Config, dataset: Dataset, encoding: Encoding, cluster: Cluster, progress: Progress):
-        assert config.epochs and config.batch_size and config.schedule and config.learning_rate
-        self.config, self.dataset, self.cluster, self.progress = config, dataset, cluster, progress
-        self.epochs = config.epochs
-        schema, train = dataset.schema, dataset.train
-        pictures = schema.source == "pictures"
-        hidden, dropout = config.hidden or (), config.dropout or 0.0
-        batch_size = min(config.batch_size, len(train))
-        self.steps_an_epoch = math.ceil(len(train) / batch_size)
-        total_steps = self.epochs * self.steps_an_epoch
+    def __init__(
+        self, plan: Plan, cluster: Cluster, observers: Sequence[Observer], checkpoint: Checkpoint, signals: list[int]
+    ) -> None:
+        self.plan, self.cluster, self.observers, self.checkpoint, self.signals = (
+            plan,
+            cluster,
+            observers,
+            checkpoint,
+            signals,
+        )
+        self.feed = Feed(plan, cluster.slab_bytes)
+        self.learners: dict[str, Learner] = {}
+        self.compile_seconds = 0.0
+        # One small network cannot keep several cores busy. Replicas' collectives must stay in one order.
+        self.threads = (os.cpu_count() or 1) + 1 if cluster.is_one_cpu and self.feed.is_resident else 1
 
-        encoder = build_encoder(encoding, math.prod(schema.input_shape))
-        # Pictures do best when what is learned soon outweighs the first weights; tables, with larger ones.
-        variance = 1 / 3 if pictures else 2.0
-        architecture = (schema.input_shape, schema.outputs, hidden, config.activation, dropout)
-        self.network = build_mlp(*architecture, encoder=encoder, initial_variance=variance, seed=config.seed)
-        self.forward = Forward(self.network, train.features.dtype.name)
-        self.head = Head.fit(schema.task, train.read_targets(), config.label_smoothing or 0.0)
-        self.schedule = Schedule(config.schedule, config.learning_rate, total_steps)
-        whitening = None if pictures or hidden else fit_whitening(self.network, train)
-        with cluster.strategy.scope():
-            weights = Weights(self.network, dropout, config.precision, whitening)
-            optimizer = build_optimizer(config, self.schedule, pictures)
-            self.step = Step(self.network, weights, self.head, optimizer, config, total_steps)
-        for variable, value in zip(self.step.variables, progress.variables, strict=False):
-            variable.assign(value)
-        self.loop = Loop(self.step, cluster, train, batch_size, config.slab_mb * 10**6)
+    def train(self, jobs: Sequence[Job], title: str = "") -> list[Learner]:
+        """Train the jobs to their end. Those of the round with no `title` make the run's history."""
+        new = [job for job in jobs if job.name not in self.learners]
+        self.learners |= dict(zip((job.name for job in new), self.each(self._learner, new), strict=True))
+        learners = [self.learners[job.name] for job in jobs]
+        active = [learner for learner in learners if not learner.is_done]
+        if active:
+            started = time.perf_counter()
+            self.each(Learner.compile, {learner.step: learner for learner in active}.values())
+            self.compile_seconds += time.perf_counter() - started
+            for observer in self.observers:
+                observer.on_round(
+                    title, min(each.epochs for each in active), max(each.network.epochs for each in active)
+                )
+        while active:
+            epoch = min(learner.epochs for learner in active) + 1
+            self.each(lambda each: each.run_epoch(self._signal), [each for each in active if each.epochs < epoch])
+            active = [learner for learner in active if not learner.is_done]
+            if all(learner.epochs >= epoch for learner in active):
+                self.checkpoint.number += 1
+            if not title:
+                self._report(learners, min((each.epochs for each in active), default=None))
+            finished = not active and not title
+            signal = 0 if finished else self._signal()
+            for observer in self.observers:
+                observer.on_pause(self._snapshot, is_last=finished or bool(signal))
+            if signal:
+                where = f"after epoch {self.checkpoint.epochs}" if self.checkpoint.epochs else "early in training"
+                raise Interrupted(f"Stopped {where}, with a checkpoint.", signal)
+        if not title and self.checkpoint.epochs < max(learner.epochs for learner in learners):
+            # Every member trained in an earlier round.
+            self._report(learners, None)
+            for observer in self.observers:
+                observer.on_pause(self._snapshot, is_last=True)
+        return learners
 
-    @property
-    def is_done(self) -> bool:
-        waited = self.progress.epochs - self.progress.best_epoch
-        return self.progress.epochs >= self.epochs or waited >= (self.config.patience or math.inf)
+    def each(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        items = list(items)
+        if min(self.threads, len(items)) < 2:
+            return list(map(function, items))
+        with ThreadPoolExecutor(self.threads) as pool:
+            return list(pool.map(function, items))
 
-    def run_epoch(self) -> dict[str, float]:
-        """Train for one epoch, leave its weights in `network`, and return its row of the history."""
-        epoch, rows = self.progress.epochs + 1, len(self.dataset.train)
-        started = time.perf_counter()
-        sums = self.loop.run_epoch(epoch_order(self.config.seed, epoch, rows))
-        seconds = time.perf_counter() - started
-        weights = self.step.network_weights()
-        self.set_weights(weights)
-        # Every worker takes the chief's validation scores, so that all of them stop at the same epoch.
-        reports = self.cluster.exchange((sums.tolist(), self._validate() if self.cluster.is_chief else {}))
-        loss, hits = np.sum([worker_sums for worker_sums, _ in reports], axis=0) / rows
-        row = {"epoch": epoch, "seconds": seconds, **self.head.mean_scores(float(loss), float(hits)), **reports[0][1]}
-        row["learning_rate"] = float(self.schedule(epoch * self.steps_an_epoch - 1))
-        if not all(np.isfinite(values).all() for values in [np.array(list(row.values())), *weights]):
-            raise Diverged(
-                f"Training diverged in epoch {epoch}: the loss or the weights became NaN or infinite. Start a new run "
-                f"with a --learning_rate well below {self.config.learning_rate:g}."
-            )
-        self._record(row, weights)
-        return row
+    def _learner(self, job: Job) -> Learner:
+        return Learner(job, self.feed, self.cluster, self.checkpoint.networks.get(job.name) or Progress())
 
-    def set_weights(self, weights: list[np.ndarray]) -> None:
-        for variable, value in zip(self.network.trainable_variables, weights, strict=True):
-            variable.assign(value)
+    def _signal(self) -> int:
+        """The signal that any worker has received, or 0."""
+        return int(max(self.cluster.exchange(max(self.signals, default=0))))
 
-    def snapshot(self) -> Progress:
-        self.progress.variables = [np.asarray(variable.numpy()) for variable in self.step.variables]
-        return self.progress
+    def _report(self, learners: Sequence[Learner], up_to: int | None) -> None:
+        def leader() -> Model:
+            return replace(self.plan.model, members=(learners[0].member(learners[0].weights()),))
 
-    def _validate(self) -> dict[str, float]:
-        validation = self.dataset.validation
-        if not validation:
-            return {}
-        outputs, targets, task = self.forward(validation.chunks()), validation.read_targets(), self.head.task
-        with np.errstate(all="ignore"):
-            scores = quick_scores(outputs, targets, task)
-            if self.config.patience and task != "regression":
-                # Overconfidence raises the loss while a model still improves, and calibration will remove it anyway.
-                calibrated = outputs / fit_temperature(outputs, targets)
-                scores["calibrated_loss"] = quick_scores(calibrated, targets, task)["loss"]
-        return {f"val_{name}": value for name, value in scores.items()}
+        while self.checkpoint.epochs < (max(learner.epochs for learner in learners) if up_to is None else up_to):
+            self.checkpoint.epochs += 1
+            for observer in self.observers:
+                observer.on_epoch(history_row(learners, self.checkpoint.epochs), leader)
 
-    def _record(self, row: dict[str, float], weights: list[np.ndarray]) -> None:
-        progress = self.progress
-        progress.history.append(row)
-        best = progress.history[progress.best_epoch - 1]
-        loss = "val_calibrated_loss" if "val_calibrated_loss" in row else "val_loss"
-        if not self.config.patience or best is row or row[loss] < best[loss]:
-            progress.best_epoch, progress.best_weights = progress.epochs, weights
+    def _snapshot(self) -> Checkpoint:
+        networks = {name: learner.snapshot() for name, learner in self.learners.items()}
+        return replace(self.checkpoint, networks=self.checkpoint.networks | networks)
+
+
+def history_row(learners: Sequence[Learner], epoch: int) -> Row:
+    """The networks' mean figures. One that has stopped counts with its last epoch's, and adds no time."""
+    rows = [learner.progress.history[min(epoch, learner.epochs) - 1] for learner in learners]
+    means = {name: float(np.mean([row[name] for row in rows])) for name in rows[0]}
+    return means | {"epoch": epoch, "seconds": sum(row["seconds"] for row in rows if row["epoch"] == epoch)}

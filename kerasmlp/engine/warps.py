@@ -10,11 +10,11 @@ SHIFT, ROTATION, STRETCH, SHEAR, RIPPLE = 0.025, 0.12, 0.07, 0.07, 0.0065
 RIPPLE_WAVES = 4
 
 
-def warp(pictures: tf.Tensor, strength: float, noise: Noise) -> tf.Tensor:
+def warp(pictures: tf.Tensor, strength: tf.Tensor, noise: Noise) -> tf.Tensor:
     """Resample uint8 pictures along a random mixture of smooth displacement fields."""
     rows, height, width = pictures.shape[:3]
-    down, across = strength * displacement_fields(height, width)
-    mixture = noise.normal(len(down))
+    down, across = displacement_fields(height, width)
+    mixture = strength * noise.normal(len(down))
     y, x = np.indices((height, width), np.float32).reshape(2, -1)
     y = tf.clip_by_value(y + mixture @ down, 0, height - 1)
     x = tf.clip_by_value(x + mixture @ across, 0, width - 1)

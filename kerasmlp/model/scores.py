@@ -1,136 +1,137 @@
-"""How good a model's outputs are, beside always guessing the commonest class or the mean."""
+"""How a model did on each row, and the weighted scores that follow from that."""
 
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from kerasmlp.console import format_table
-from kerasmlp.model.probabilities import log_probabilities, predicted_classes
-from kerasmlp.model.schema import Schema, Task
-
 Scores = dict[str, Any]
-NAMES = {
-    "accuracy": "accuracy",
-    "roc_auc": "ROC AUC",
-    "precision": "precision",
-    "recall": "recall",
-    "rmse": "RMSE",
-    "mae": "MAE",
-    "r2": "R²",
-}
-SHARES = ("accuracy", "precision", "recall", "f1")
 
 
-def headline(task: Task) -> str:
-    """The name of the score that stands for a run."""
-    return "rmse" if task == "regression" else "accuracy"
+@dataclass(frozen=True)
+class Outcomes:
+    targets: np.ndarray
+    weights: np.ndarray
+    # A class's position, or a number.
+    predicted: np.ndarray
+    # Log loss, or squared error.
+    losses: np.ndarray
+    # The probability of the predicted class, or of two the positive one: as saved, and before calibration.
+    confidence: np.ndarray
+    # Log probabilities: the positive class's, or each class's where there are few.
+    ranking: np.ndarray
+
+    @classmethod
+    def join(cls, pieces: Iterable["Outcomes"]) -> "Outcomes":
+        return cls(*map(np.concatenate, zip(*(vars(piece).values() for piece in pieces), strict=True)))
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    def __getitem__(self, positions: np.ndarray) -> "Outcomes":
+        return Outcomes(*(values[positions] for values in vars(self).values()))
+
+    def mean(self, values: np.ndarray) -> float:
+        return float((values * self.weights).sum() / (self.weights.sum() or np.nan))
+
+    def standard_error(self, values: np.ndarray, clusters: np.ndarray | None = None) -> float:
+        """That of `mean(values)`. Rows of one cluster, such as one subject's, are not independent."""
+        parts = (values - self.mean(values)) * self.weights / self.weights.sum()
+        parts = parts if clusters is None else np.bincount(np.unique(clusters, return_inverse=True)[1], parts)
+        return float(np.sqrt(np.square(parts).sum() * len(parts) / max(1, len(parts) - 1)))
+
+    @property
+    def loss(self) -> float:
+        return self.mean(self.losses)
+
+    @property
+    def rmse(self) -> float:
+        return self.loss**0.5
+
+    @property
+    def accuracy(self) -> float:
+        return self.mean(self.predicted == self.targets)
+
+    def worst(self, most: int) -> np.ndarray:
+        """The positions of the wrong answers with the highest loss."""
+        wrong = np.flatnonzero(self.predicted != self.targets)
+        return wrong[np.argsort(-self.losses[wrong], kind="stable")[:most]]
+
+    def confusion(self, classes: np.ndarray) -> np.ndarray:
+        """Counts of rows among the sorted `classes`: a row for each true one, a column for each predicted one."""
+        shown = np.isin(self.targets, classes) & np.isin(self.predicted, classes)
+        true, said = (np.searchsorted(classes, side[shown]) for side in (self.targets, self.predicted))
+        return np.bincount(true * len(classes) + said, minlength=len(classes) ** 2).reshape(len(classes), -1)
 
 
-def quick_scores(outputs: np.ndarray, targets: np.ndarray, task: Task) -> dict[str, float]:
-    """The loss, which is log loss or mean squared error, and the headline score."""
-    if task == "regression":
-        loss = float(np.mean((outputs[:, 0] - targets) ** 2))
-        return {"loss": loss, "rmse": loss**0.5}
-    loss = float(-log_probabilities(outputs)[np.arange(len(targets)), targets].mean())
-    return {"loss": loss, "accuracy": float(np.mean(predicted_classes(outputs) == targets))}
+class Curve(NamedTuple):
+    """From the highest threshold down: the weight of the positive and of the negative rows that reach it."""
+
+    thresholds: np.ndarray
+    true: np.ndarray
+    false: np.ndarray
+
+    @classmethod
+    def of(cls, ranking: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> "Curve":
+        values, ranks = np.unique(-ranking[weights > 0], return_inverse=True)
+        sides = ((weights * side)[weights > 0] for side in (positive, ~positive))
+        return cls(-values, *(np.cumsum(np.bincount(ranks, side)) for side in sides))
+
+    @property
+    def has_both(self) -> bool:
+        return bool(self.true[-1] and self.false[-1])
+
+    @property
+    def precision(self) -> np.ndarray:
+        return self.true / (self.true + self.false)
+
+    @property
+    def recall(self) -> np.ndarray:
+        return self.true / self.true[-1]
+
+    @property
+    def f1(self) -> np.ndarray:
+        return 2 * self.true / (self.true + self.false + self.true[-1])
+
+    @property
+    def roc_auc(self) -> float:
+        return float(np.trapezoid(np.append(0, self.recall), np.append(0, self.false / self.false[-1])))
+
+    @property
+    def average_precision(self) -> float:
+        return float(np.diff(self.recall, prepend=0) @ self.precision)
 
 
-def trivial_output(targets: np.ndarray, schema: Schema) -> list[float]:
-    """What a model that ignores its input should give: the mean, or the classes' shares as logits."""
-    if schema.task == "regression":
-        return [float(targets.mean())]
-    logits = np.log(np.maximum(np.bincount(targets, minlength=len(schema.classes)), 0.5))
-    return (logits[1:] - logits[0] if schema.task == "binary" else logits).tolist()
+def ranking_scores(outcomes: Outcomes) -> Scores:
+    """The positive class's, or the mean over the classes of each against the rest."""
+    first = outcomes.ranking.shape[1] == 1
+    columns = enumerate(outcomes.ranking.T, first)
+    curves = [Curve.of(ranking, outcomes.targets == label, outcomes.weights) for label, ranking in columns]
+    curves = [curve for curve in curves if curve.has_both]
+    names = ("roc_auc", "average_precision")
+    return {name: _ratio(sum(getattr(curve, name) for curve in curves), len(curves)) for name in names}
 
 
-def score(outputs: np.ndarray, targets: np.ndarray, schema: Schema, trivial: list[float]) -> Scores:
-    """Every score of `outputs`. A score that the rows leave undefined is None."""
-    guesses = np.broadcast_to(np.array(trivial), outputs.shape)
-    scores = {"examples": len(targets), **_summary(outputs, targets, schema.task)}
-    scores["baseline"] = _summary(guesses, targets, schema.task)
-    if schema.classes:
-        figures = _class_figures(predicted_classes(outputs), targets, len(schema.classes))
-        scores["per_class"] = [{"class": name} | row for name, row in zip(schema.classes, figures, strict=True)]
-    return scores
-
-
-def _summary(outputs: np.ndarray, targets: np.ndarray, task: Task) -> Scores:
-    scores: Scores = dict(quick_scores(outputs, targets, task))
-    if task == "regression":
-        scores["mae"] = float(np.abs(outputs[:, 0] - targets).mean())
-        scores["r2"] = float(1 - scores["loss"] / targets.var()) if np.ptp(targets) else None
-    if task == "binary":
-        positive = _class_figures(predicted_classes(outputs), targets, 2)[1]
-        scores |= {
-            "roc_auc": roc_auc(outputs[:, 0], targets),
-            **{name: positive[name] for name in ("precision", "recall")},
-        }
-    return scores
-
-
-def _class_figures(predicted: np.ndarray, targets: np.ndarray, classes: int) -> list[Scores]:
-    counts = (
-        np.bincount(rows, minlength=classes).tolist() for rows in (targets[predicted == targets], predicted, targets)
-    )
+def class_figures(outcomes: Outcomes, classes: int) -> list[Scores]:
+    targets, predicted, weights = outcomes.targets, outcomes.predicted, outcomes.weights
+    sums = ((targets, weights * (predicted == targets)), (predicted, weights), (targets, weights), (targets, None))
     return [
         {
-            "examples": present,
+            "examples": rows,
             "precision": _ratio(right, claimed),
             "recall": _ratio(right, present),
             "f1": _ratio(2 * right, claimed + present),
         }
-        for right, claimed, present in zip(*counts, strict=True)
+        for right, claimed, present, rows in zip(*(np.bincount(*pair, classes).tolist() for pair in sums), strict=True)
     ]
 
 
-def roc_auc(ranking: np.ndarray, targets: np.ndarray) -> float | None:
-    """The chance that a positive row outranks a negative one, with ties as halves."""
-    negatives, positives = np.sort(ranking[targets == 0]), ranking[targets == 1]
-    beaten = np.searchsorted(negatives, positives, "left") + np.searchsorted(negatives, positives, "right")
-    return _ratio(beaten.sum() / 2, len(negatives) * len(positives))
+def clearly_better(outcomes: Outcomes, rival: Outcomes) -> bool:
+    """Whether the loss is lower by more than 1%, and by more than the luck of the rows."""
+    gains = rival.losses - outcomes.losses
+    return outcomes.mean(gains) > max(0.01 * rival.loss, outcomes.standard_error(gains))
 
 
 def _ratio(part: float, whole: float) -> float | None:
     return float(part / whole) if whole else None
-
-
-def format_score(name: str, value: float | None) -> str:
-    if value is None:
-        return "-"
-    if name in SHARES:
-        return f"{value:.2%}"
-    if name in ("r2", "roc_auc"):
-        return f"{value:z.4f}"
-    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
-
-
-def score_table(scores: Scores) -> list[list[str]]:
-    """A header, then each score beside the trivial guess's."""
-    regression = "rmse" in scores
-    names = {name: label for name, label in NAMES.items() if name in scores} | (
-        {} if regression else {"loss": "log loss"}
-    )
-    header = ["", "model", "guessing the mean" if regression else "guessing the commonest"]
-    sides = (scores, scores["baseline"])
-    return [header, *([label, *(format_score(name, side[name]) for side in sides)] for name, label in names.items())]
-
-
-def class_table(scores: Scores) -> list[list[str]]:
-    figures = ("precision", "recall", "f1")
-    rows = [
-        [str(row["class"]), f"{row['examples']:,}", *(format_score(name, row[name]) for name in figures)]
-        for row in scores["per_class"]
-    ]
-    return [["class", "examples", "precision", "recall", "F1"], *rows]
-
-
-def format_scores(split: str, scores: Scores) -> str:
-    """The score table, closed by a line with the headline score."""
-    name = "rmse" if "rmse" in scores else "accuracy"
-    sentence = f"{split} {NAMES[name]}: {format_score(name, scores[name])} on {scores['examples']:,} examples"
-    return f"{format_table(score_table(scores))}\n{sentence}"
-
-
-def format_evaluation(scores: Scores) -> str:
-    classes = f"{format_table(class_table(scores))}\n\n" if "per_class" in scores else ""
-    return classes + format_scores("Test", scores)

@@ -1,4 +1,4 @@
-"""The folder that holds one run: where its files are, and who may write them."""
+"""The folder that holds one run: where its files are, how they are read and written, and who may write them."""
 
 import dataclasses
 import itertools
@@ -10,51 +10,49 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
-import filelock
+import numpy as np
 
-from kerasmlp.runs import files
-from kerasmlp.settings.config import Config
+from kerasmlp.data.dataset import Dataset, Earlier
+from kerasmlp.data.splits import TEST, Splits
 from kerasmlp.errors import UserError
+from kerasmlp.model.model import Model, prefixed, under
 from kerasmlp.model.schema import Schema
+from kerasmlp.model.scores import Outcomes
+from kerasmlp.runs import files
+from kerasmlp.runs.archives import read_arrays, write_arrays
+from kerasmlp.runs.results import Results
+from kerasmlp.settings.config import RUNTIME_SETTINGS, Config
+from kerasmlp.settings.recipe import Recipe
 from kerasmlp.settings.spec import as_text
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 LOCK_NAME = ".lock"
-# These say where and how fast a run goes, not what it computes, so they may change when it resumes.
-# The data is compared by its fingerprint, not by its path.
-CIRCUMSTANCES = (
-    *("model_dir", "data_dir", "train_data", "test_data"),
-    *("checkpoint_secs", "distribution_strategy", "num_gpus", "tpu", "slab_mb", "profile"),
-)
 
 
-def identity(config: Config, fingerprint: str) -> dict[str, str]:
-    """What two runs must share to be the same run."""
-    settings = dataclasses.asdict(config).items()
-    return {f"--{name}": as_text(value) for name, value in settings if name not in CIRCUMSTANCES} | {
-        "the data's fingerprint": fingerprint
-    }
+def identity(config: Config) -> dict[str, str]:
+    """The settings that two runs must share to be the same run."""
+    values = {name: value for name in Config.specs() if (value := getattr(config, name)) is not None}
+    return {f"--{name}": as_text(value) for name, value in values.items() if name not in RUNTIME_SETTINGS}
 
 
 def differences(here: dict[str, str], there: dict[str, str]) -> str:
-    return "; ".join(
-        f"{name} is {there.get(name)} there and {value} here"
-        for name, value in here.items()
-        if value != there.get(name)
-    )
+    sides = {name: (there.get(name, "open"), here.get(name, "open")) for name in here | there}
+    return "; ".join(f"{name} is {old} there and {new} here" for name, (old, new) in sides.items() if old != new)
 
 
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
-        self.config_file = self.path / "config.flags"
         # Written first, so it marks a run.
         self.data_file = self.path / "data.json"
+        self.config_file = self.path / "config.flags"
+        self.splits_file = self.path / "splits.npz"
+        self.checkpoints = self.path / "checkpoints"
+        self.model_file = self.path / "model.npz"
+        self.keras_file = self.path / "model.keras"
+        self.held_out_file = self.path / "held_out.npz"
         # Written last, so it marks a finished run.
         self.metrics_file = self.path / "metrics.json"
-        self.model_file = self.path / "model.keras"
-        self.held_out_file = self.path / "held_out.npz"
-        self.checkpoints = self.path / "checkpoints"
 
     @classmethod
     def new(cls, name: str) -> Self:
@@ -74,54 +72,86 @@ class RunFolder:
         folder = cls(path)
         if not folder.data_file.is_file():
             raise UserError(f"There is no run in {path}. Give --model_dir the folder that training printed.")
-        folder.read_fingerprint()
         if not folder.is_finished:
+            folder.read_definition()
             raise UserError(f"The run in {path} has not finished. Repeat its training command to resume it.")
-        folder.read_metrics()
         return folder
 
     @property
     def is_finished(self) -> bool:
         return self.metrics_file.is_file()
 
+    @property
+    def holds_other_files(self) -> bool:
+        return self.path.is_file() or any(not entry.name.startswith(".") for entry in self.path.glob("*"))
+
+    def read_definition(self) -> dict[str, Any]:
+        return self.read_json(self.data_file)
+
     def read_metrics(self) -> dict[str, Any]:
-        return self._read_json(self.metrics_file)
-
-    def read_schema(self) -> Schema:
-        return Schema.from_json(self._read_json(self.data_file)["schema"])
-
-    def read_fingerprint(self) -> str:
-        return str(self._read_json(self.data_file)["fingerprint"])
+        return self.read_json(self.metrics_file)
 
     def read_config(self) -> Config:
-        lines = self.config_file.read_text(encoding="utf-8").split("\n")
-        pairs = (line.removeprefix("--").partition("=") for line in lines if line.startswith("--"))
-        return Config.from_names({name: value for name, _, value in pairs} | {"model_dir": self.path})
+        text = self.config_file.read_text("utf-8", "surrogateescape") if self.config_file.is_file() else ""
+        pairs = (line.removeprefix("--").partition("=") for line in text.split("\n") if line.startswith("--"))
+        values = {name: value for name, _, value in pairs}
+        if values.get("profile") not in ("true", "false"):
+            raise UserError(f"{self.config_file} is missing or cut short. Repeat the training command to mend it.")
+        return Config.from_names(values | {"model_dir": self.path})
 
-    def write_metrics(self, metrics: dict[str, Any]) -> None:
-        self._write_json(self.metrics_file, metrics)
+    def read_model(self) -> Model:
+        return Model.from_arrays(read_arrays(self.model_file))
 
-    def write_definition(self, config: Config, schema: Schema, fingerprint: str) -> None:
-        self._write_json(self.data_file, {"fingerprint": fingerprint, "schema": dataclasses.asdict(schema)})
-        settings = (dataclasses.asdict(config) | {"model_dir": None}).items()
-        files.write_text(self.config_file, "".join(f"--{k}={as_text(v)}\n" for k, v in settings if v is not None))
+    def read_held_out(self) -> dict[str, Outcomes]:
+        arrays = read_arrays(self.held_out_file)
+        return {split: Outcomes(**fields) for split in ("validation", "test") if (fields := under(split, arrays))}
 
-    def refuse_another_run(self, config: Config, fingerprint: str) -> None:
-        """Pass only if the folder is new, empty, or holds this very run."""
-        if self.path.exists() and not self.path.is_dir():
-            raise UserError(f"--model_dir={self.path} is a file, not a folder.")
-        if not self.data_file.is_file():
-            if any(not entry.name.startswith(".") for entry in self.path.glob("*")):
-                raise UserError(f"{self.path} holds other files and no run. Give --model_dir a new or empty folder.")
-            return
-        stored_fingerprint = self.read_fingerprint()
-        stored = self.read_config() if self.config_file.is_file() else config
-        if changed := differences(identity(config, fingerprint), identity(stored, stored_fingerprint)):
-            raise UserError(f"{self.path} already holds another run: {changed}. Choose a new --model_dir.")
+    def read_splits(self) -> Splits:
+        return Splits(read_arrays(self.splits_file)["folds"])
+
+    def read_earlier(self, itself: bool) -> Earlier | None:
+        """The rows used by the runs that this one started from and, with `itself`, by this one."""
+        arrays = read_arrays(self.splits_file)
+        used = (arrays["folds"] != TEST) & itself
+        hashes, folds = (
+            np.concatenate([arrays[name][used], arrays.get(f"earlier/{name}", arrays[name][:0])])
+            for name in ("hashes", "folds")
+        )
+        hashes, first = np.unique(hashes, return_index=True)
+        return (
+            Earlier(Schema.from_json(self.read_definition()["schema"]), hashes, folds[first]) if len(hashes) else None
+        )
+
+    def write_definition(self, given: Config, config: Config, recipe: Recipe, dataset: Dataset, schema: Schema) -> None:
+        """`given` is what the user asked for, and `config` the same with the defaults filled in."""
+        definition = {"fingerprint": dataset.fingerprint, "given": identity(given), "settings": identity(config)}
+        definition |= {"recipe": dataclasses.asdict(recipe), "schema": schema}  # type: ignore[dict-item]
+        self.write_json(self.data_file, definition)
+        arrays = {
+            "folds": dataset.splits.folds,
+            "hashes": dataset.hashes,
+            "source_rows": dataset.rows.read_source_rows(),
+        }
+        if earlier := dataset.earlier:
+            arrays |= {"earlier/hashes": earlier.hashes, "earlier/folds": earlier.folds}
+        write_arrays(self.splits_file, arrays)
+        settings = (vars(config) | {"model_dir": None}).items()
+        with files.atomic(self.config_file) as draft:
+            draft.write_text(
+                "".join(f"--{k}={as_text(v)}\n" for k, v in settings if v is not None), "utf-8", "surrogateescape"
+            )
+
+    def write_results(self, results: Results) -> None:
+        write_arrays(self.model_file, results.model.to_arrays())
+        splits = (prefixed(split, vars(outcomes)) for split, outcomes in results.held_out.items())
+        write_arrays(self.held_out_file, {name: values for arrays in splits for name, values in arrays.items()})
+        self.write_json(self.metrics_file, results.metrics)
 
     @contextmanager
     def lock(self) -> Iterator[None]:
         """Hold the folder against other runs. The system lets go when the process dies."""
+        import filelock  # Slow to import, and only training needs it.
+
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             held = filelock.FileLock(self.path / LOCK_NAME).acquire(blocking=False)
@@ -134,10 +164,11 @@ class RunFolder:
                 shutil.rmtree(abandoned, ignore_errors=True)
             yield
 
-    def _write_json(self, path: Path, content: dict[str, Any]) -> None:
-        files.write_text(path, json.dumps({"format_version": FORMAT_VERSION} | content, indent=1) + "\n")
+    def write_json(self, path: Path, content: dict[str, Any]) -> None:
+        content = {"format_version": FORMAT_VERSION} | content
+        files.write_text(path, json.dumps(content, indent=1, default=vars) + "\n")
 
-    def _read_json(self, path: Path) -> dict[str, Any]:
+    def read_json(self, path: Path) -> dict[str, Any]:
         try:
             content = json.loads(path.read_bytes())
             version = content["format_version"]

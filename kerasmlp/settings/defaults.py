@@ -1,73 +1,138 @@
-"""Recipes: the settings that a user left open follow the model, the optimizer and the data."""
+"""The default recipes: the settings that a user left open follow the model, the optimizer and the data."""
 
-import dataclasses
 import math
+from dataclasses import dataclass, fields, replace
+from itertools import pairwise
 from typing import Any
 
-from kerasmlp.settings.config import Config
 from kerasmlp.errors import UserError
-from kerasmlp.model.schema import Schema
+from kerasmlp.settings.config import Config
+from kerasmlp.settings.recipe import FROM_THE_DATA, Network, Recipe
 
-NEUTRAL = {"hidden": (), "dropout": 0, "weight_decay": 0, "label_smoothing": 0, "averaging": 0, "patience": 0}
+NETWORK_SETTINGS = tuple(
+    field.name for field in fields(Network) if field.name in Config.specs() and field.name != "time"
+)
+VALIDATION_SPLIT = 0.1
+LEAST_ROWS_FOR_FOLDS = 30
+Values = dict[str, Any]
 
 
-def resolve(config: Config, schema: Schema, train_rows: int, validation_rows: int) -> Config:
-    """Return `config` with every open setting filled in."""
-    _refuse_what_cannot_take_effect(config, schema, validation_rows)
-    recipe = NEUTRAL | _recipe(config, schema, train_rows)
-    if not validation_rows or schema.task == "regression":
+@dataclass(frozen=True)
+class Shape:
+    """All that the defaults know of the data."""
+
+    # A `Schema.source`.
+    source: str
+    task: str
+    outputs: int
+    # Rows that one member trains on.
+    rows: int
+    folds: int
+    has_bags: bool = False
+    can_warp: bool = False
+
+
+def count_folds(config: Config, source: str, rows: int) -> int:
+    """Return how many folds the rows that are not test rows form, or 0 for one plain split."""
+    explicit = config.validation_split is not None or config.validation_data
+    if explicit or not _is_ensemble(config, source) or rows < LEAST_ROWS_FOR_FOLDS:
+        return 0
+    return 5 if rows <= 200_000 or config.effort == "high" else 3 if rows <= 2_000_000 else 0
+
+
+def _is_ensemble(config: Config, source: str) -> bool:
+    return config.model == "mlp" and source != "pictures" and config.effort != "low"
+
+
+def resolve(config: Config, shape: Shape) -> Recipe:
+    _refuse_what_cannot_take_effect(config, shape)
+    given = {name: value for name in NETWORK_SETTINGS if (value := getattr(config, name)) is not None}
+    most_kinds = 1
+    if config.model == "linear":
+        kinds = [(_linear_on_pictures if shape.source == "pictures" else _linear_on_table)(config, shape)]
+    elif shape.source == "pictures":
+        kinds = [_mlp_on_pictures(config, shape.rows)]
+    else:
+        effort = (config.effort or "medium") if shape.folds and shape.rows >= LEAST_ROWS_FOR_FOLDS / 2 else "low"
+        kinds, most_kinds = _mlps_on_table(config, shape, effort)
+    neutral: Values = {}
+    if not shape.folds or shape.task == "regression":
         # Smoothing biases the probabilities, and only a temperature fitted on validation rows repairs that.
-        recipe["label_smoothing"] = 0
-    if not validation_rows:
-        recipe["patience"] = 0
-    filled: dict[str, Any] = {name: value for name, value in recipe.items() if getattr(config, name) is None}
-    return dataclasses.replace(config, task=schema.task, **filled)
+        neutral["label_smoothing"] = 0.0
+    if not shape.folds:
+        neutral["patience"] = 0
+    return Recipe(tuple(Network(**kind | neutral | given) for kind in kinds), config.seed, most_kinds, True)
 
 
-def _refuse_what_cannot_take_effect(config: Config, schema: Schema, validation_rows: int) -> None:
-    if config.warp and (schema.source != "pictures" or len(schema.input_shape) < 2):
-        raise UserError("--warp moves pixels, so it needs pictures with a height and a width.")
-    if config.label_smoothing and schema.task == "regression":
-        raise UserError("--label_smoothing has no effect on regression.")
-    if config.patience and not validation_rows:
-        raise UserError("--patience needs validation rows, and there are too few rows to hold any out.")
+def filled_in(config: Config, recipe: Recipe, shape: Shape) -> Config:
+    """`config` with each setting on which all kinds of member agree. It resolves to the same recipe."""
+    values = {name: {getattr(network, name) for network in recipe.networks} for name in NETWORK_SETTINGS}
+    common: Values = {name: found.pop() for name, found in values.items() if len(found) == 1}
+    if common.get("directions") == FROM_THE_DATA:
+        del common["directions"]
+    if shape.folds < 2 and config.validation_split is None and not config.validation_data:
+        common["validation_split"] = VALIDATION_SPLIT
+    if config.model == "mlp" and shape.source != "pictures":
+        common["effort"] = config.effort or "medium"
+    return replace(config, task=shape.task, **common)
 
 
-def _recipe(config: Config, schema: Schema, rows: int) -> dict[str, Any]:
-    if schema.source == "pictures":
-        return _linear_on_pictures(config, rows) if config.model == "linear" else _mlp_on_pictures(config, rows)
-    return _linear_on_table(config, rows) if config.model == "linear" else _mlp_on_table(config, rows, schema)
+def _refuse_what_cannot_take_effect(config: Config, shape: Shape) -> None:
+    pictures, regression = shape.source == "pictures", shape.task == "regression"
+    for conflict, message in (
+        (config.warp and not shape.can_warp, "--warp moves pixels, so it needs pictures with a height and a width."),
+        (config.directions and not pictures, "--directions is for pictures."),
+        (pictures and config.effort not in (None, "low"), "--effort is for tables; pictures get one network."),
+        (config.label_smoothing and regression, "--label_smoothing has no effect on regression."),
+        (config.virtual_adversarial and regression, "--virtual_adversarial is for classes, not regression."),
+        (config.patience and not shape.folds, "--patience needs validation rows, and too few rows can be held out."),
+    ):
+        if conflict:
+            raise UserError(message)
 
 
 def _epochs_for(steps: int, rows: int, batch_size: int, least: int, most: int) -> int:
     return min(most, max(least, round(steps / math.ceil(rows / batch_size))))
 
 
-def _batch_for(rows: int, steps_an_epoch: int, least: int, most: int) -> int:
-    """The power of two that gives about `steps_an_epoch`."""
-    return min(most, max(least, 2 ** round(math.log2(max(1, rows / steps_an_epoch)))))
+def _batch_for(rows: int, steps_per_epoch: int, least: int, most: int) -> int:
+    """The power of two that gives about `steps_per_epoch`."""
+    return min(most, max(least, 2 ** round(math.log2(max(1, rows / steps_per_epoch)))))
 
 
-def _linear_on_pictures(config: Config, rows: int) -> dict[str, Any]:
-    batch_size = config.batch_size or _batch_for(rows, 32, 16, 128)
+def _optimizer(config: Config, batch_size: int) -> str:
+    """Muon's cost grows with the cube of the width, and small batches do not repay it. A given rate is Muon's."""
+    side = max(map(min, pairwise(config.hidden or ())), default=0)
+    return config.optimizer or ("adam" if side > max(256, 2 * batch_size) and not config.learning_rate else "muon")
+
+
+def _linear_on_pictures(config: Config, shape: Shape) -> Values:
+    batch_size = config.batch_size or _batch_for(shape.rows, 32, 16, 128)
     return {
+        "name": "linear",
         "optimizer": "adam",
+        "adam_beta_2": 0.999,
         "learning_rate": 0.1 if config.optimizer == "sgd" else 0.001,
         "schedule": "constant",
         "batch_size": batch_size,
-        "epochs": _epochs_for(2000, rows, batch_size, 5, 50),
+        "epochs": _epochs_for(2000, shape.rows, batch_size, 5, 50),
     }
 
 
-def _mlp_on_pictures(config: Config, rows: int) -> dict[str, Any]:
-    optimizer = config.optimizer or "muon"
+def _mlp_on_pictures(config: Config, rows: int) -> Values:
+    optimizer = _optimizer(config, config.batch_size or _batch_for(rows, 32, 32, 1024))
     batch_size = config.batch_size or _batch_for(rows, 32, 32, 1024 if optimizer == "muon" else 128)
     # Smaller batches give noisier directions, which Muon would follow just as far.
     muon_rate = round(0.17 * math.sqrt(min(1, batch_size / 1024)), 3)
     return {
+        "name": "mlp",
         "hidden": (256, 128),
         "activation": "relu",
+        # Pictures do best when what is learned soon outweighs the first weights.
+        "initial_variance": 1 / 3,
+        "directions": FROM_THE_DATA if optimizer == "muon" else 0,
         "optimizer": optimizer,
+        "adam_beta_2": 0.999 if optimizer == "adam" else 0.95,
         "learning_rate": {"muon": muon_rate, "adam": 0.002, "sgd": 0.1}[optimizer],
         "schedule": "linear",
         "label_smoothing": 0.1,
@@ -76,32 +141,42 @@ def _mlp_on_pictures(config: Config, rows: int) -> dict[str, Any]:
     }
 
 
-def _linear_on_table(config: Config, rows: int) -> dict[str, Any]:
-    batch_size = config.batch_size or min(rows, 4096)
+def _linear_on_table(config: Config, shape: Shape) -> Values:
+    batch_size = config.batch_size or min(shape.rows, 256 if shape.has_bags else 4096)
+    epochs = config.epochs or _epochs_for(1500, shape.rows, batch_size, 10, 300)
     return {
+        "name": "linear",
         "optimizer": "adam",
-        "learning_rate": 0.3,
+        "learning_rate": 0.05 if shape.has_bags else 0.3,
         "schedule": "cosine",
         "batch_size": batch_size,
-        "epochs": _epochs_for(1500, rows, batch_size, 10, 300),
+        "epochs": epochs,
+        # With a weight for every word, a linear model can fit its rows exactly.
+        "patience": epochs if shape.has_bags else 0,
     }
 
 
-def _mlp_on_table(config: Config, rows: int, schema: Schema) -> dict[str, Any]:
-    optimizer = config.optimizer or "muon"
+def _mlps_on_table(config: Config, shape: Shape, effort: str) -> tuple[list[Values], int]:
+    rows = shape.rows
     batch_size = config.batch_size or _batch_for(rows, 16, 16, 256 if rows < 200_000 else 1024)
+    optimizer = _optimizer(config, batch_size)
     # A handful of rows makes so few steps an epoch that it needs more epochs.
     epochs = config.epochs or _epochs_for(2000, rows, batch_size, 8, _epochs_for(400, rows, batch_size, 64, 200))
-    return {
-        "hidden": (256 if schema.outputs >= 10 else 128,) * 3,
+    base = {
+        "hidden": (256 if shape.outputs >= 10 else 128,) * 3,
         "activation": "silu",
-        "dropout": 0.1 if schema.task == "regression" else 0.2,
+        "dropout": 0.1 if shape.task == "regression" else 0.2,
         "label_smoothing": 0.03,
         "optimizer": optimizer,
+        "muon_first": len(config.hidden or ()) == 1,
         "learning_rate": {"muon": 0.06, "adam": 0.003, "sgd": 0.03}[optimizer],
         "schedule": "linear",
         "averaging": 0.1,
         "batch_size": batch_size,
         "epochs": epochs,
-        "patience": epochs,
+        "patience": max(8, epochs // 4),
+        "most_one_hot": 32,
+        "embedding": 8,
     }
+    kinds = [base | {"name": "bins", "bins": "quantile"}, base | {"name": "waves", "waves": 12, "frequency": 3.0}]
+    return (kinds[:1], 1) if effort == "low" else (kinds, 2)

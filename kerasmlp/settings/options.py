@@ -1,5 +1,6 @@
 """The settings of the commands that use a finished run."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,7 +8,10 @@ from kerasmlp.settings.config import Reading
 from kerasmlp.errors import UserError
 from kerasmlp.settings.spec import setting
 
-THRESHOLD = (lambda value: 0 <= value <= 1, "from 0 to 1")
+
+def _is_threshold(text: str) -> bool:
+    number = re.sub("^(recall|precision):", "", text)
+    return text == "f1" or (bool(re.fullmatch(r"(\d+\.?|\.\d)\d*(e-\d+)?", number)) and float(number) <= 1)
 
 
 @dataclass(frozen=True)
@@ -38,8 +42,19 @@ class PredictOptions(RunOptions):
         "A .csv or .parquet file to write, instead of CSV on standard output.",
         valid=(lambda path: Path(path).suffix.lower() in (".csv", ".parquet"), "a .csv or .parquet file"),
     )
-    threshold: float | None = setting(
-        None, float, "Probability from which a binary model predicts the positive class: 0.5.", valid=THRESHOLD
+    keep: tuple[str, ...] = setting((), str, "Input columns to copy, as typed, ahead of the prediction.", many=True)
+    threshold: str | None = setting(
+        None,
+        str,
+        "Probability from which a binary model predicts the positive class: 0.5. With recall:0.8, precision:0.9 or "
+        "f1, it is chosen on the validation rows.",
+        valid=(_is_threshold, "from 0 to 1, or like recall:0.8, precision:0.9 or f1"),
+    )
+    interval: float | None = setting(
+        None,
+        float,
+        "For regression, add bounds that hold this share of the targets, such as 0.9.",
+        valid=(lambda level: 0 < level < 1, "between 0 and 1"),
     )
 
     def __post_init__(self) -> None:

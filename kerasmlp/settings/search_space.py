@@ -6,9 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kerasmlp.settings.config import POSITIVE, TABLE_SETTINGS, Config
+from kerasmlp.settings.config import POSITIVE, RUNTIME_SETTINGS, TABLE_SETTINGS, Config
 from kerasmlp.errors import UserError, require_extra, suggest
-from kerasmlp.runs.folder import CIRCUMSTANCES
 from kerasmlp.settings.spec import as_text, setting
 
 DEFAULT_TRIALS = 20
@@ -80,7 +79,7 @@ def parse_space(entries: Sequence[str]) -> Space:
             raise UserError(f"--search={entry} names no training flag.{suggest(name, Config.specs())}")
         if name in DATA_SETTINGS:
             raise UserError(f"--{name} cannot be searched: it changes the data or its splits, which all trials share.")
-        if name in CIRCUMSTANCES:
+        if name in RUNTIME_SETTINGS:
             raise UserError(f"--{name} cannot be searched: it does not change what a run learns.")
         if name in space:
             raise UserError(f"--search names {name} twice.")

@@ -1,0 +1,170 @@
+"""One network in training: its state on the device, an epoch at a time, and its best weights."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from kerasmlp.engine.cluster import Cluster
+from kerasmlp.engine.feed import Feed
+from kerasmlp.engine.optimizers import rate_share
+from kerasmlp.engine.plan import Job
+from kerasmlp.engine.step import PADDING, Step, transposed_output
+from kerasmlp.errors import Diverged, UserError
+from kerasmlp.model import blending, directions
+from kerasmlp.model.backend import Arrays
+from kerasmlp.model.columns.kind import rounded_up
+from kerasmlp.model.model import Model, under
+from kerasmlp.model.network import Member
+from kerasmlp.runs.checkpoints import Progress, Row
+
+# A step's fixed cost, and an optimizer's cost for each weight, in multiply-adds.
+STEP_OVERHEAD, UPDATE_COST = 10**7, 200
+
+
+def epoch_order(seed: int, epoch: int, rows: int) -> np.ndarray:
+    return np.random.default_rng([seed, 3, epoch]).permutation(rows)
+
+
+class Learner:
+    """Trains from `progress` on, and keeps it up to date."""
+
+    def __init__(self, job: Job, feed: Feed, cluster: Cluster, progress: Progress) -> None:
+        self.job, self.feed, self.cluster, self.progress = job, feed, cluster, progress
+        self.plan, self.network, self.head = feed.plan, job.network, feed.plan.model.head
+        self.first = self.plan.member(job)
+        self.step = Step(job.network.structure, tuple(map(type, self.plan.model.kinds)), type(self.head))
+        self.loop = cluster.loop(self.step)
+        self.steps = job.network.epochs * job.steps_per_epoch
+        # The time of this epoch's calls so far.
+        self.seconds = 0.0 if progress.history else self.plan.projection_seconds
+        if not self.is_done:
+            scalars = {name: np.float32(value) for name, value in (job.network.scalars | {"steps": self.steps}).items()}
+            self.constants = self.loop.place(self.first.constants | scalars | {"seed": np.int64(job.seed)})
+            self.state = self.loop.place(_checked(progress.state, self.step.first_state(self.first.weights), job))
+
+    @property
+    def epochs(self) -> int:
+        return len(self.progress.history)
+
+    @property
+    def is_done(self) -> bool:
+        waited = self.epochs - self.progress.best_epoch
+        return self.epochs >= self.network.epochs or waited >= (self.network.patience or math.inf)
+
+    @cached_property
+    def steps_per_call(self) -> int:
+        """A whole epoch, unless that would keep a signal waiting or its rows would not fit on the device."""
+        network, widths, rows = self.network, self.first.widths, self.job.batch_size
+        passes = 3 + 2 * bool(network.adversarial) + 6 * bool(network.virtual_adversarial)
+        work = STEP_OVERHEAD + UPDATE_COST * (
+            sum(map(np.size, self.first.weights.values())) + rows * self.plan.row_bytes
+        )
+        for inputs, units in zip(widths, widths[1:], strict=False):
+            side = min(inputs, units) * (network.optimizer == "muon")
+            work += inputs * units * (passes * rows + 2 * side) + 9 * side**3
+        most = min(self.cluster.work_per_call // work, self.feed.most_rows // rows)
+        return max(1, min(most, rounded_up(self.job.steps_per_epoch, 8)))
+
+    def compile(self) -> None:
+        """Take a step and drop its result, so that no epoch's time includes compilation."""
+        self._call(self.job.train[:1])["step"].numpy()
+
+    def run_epoch(self, should_stop: Callable[[], int]) -> None:
+        """Finish the next epoch, or as much of it as comes before a request to stop."""
+        job, size = self.job, self.steps_per_call * self.job.batch_size
+        order = job.train[epoch_order(job.seed, self.epochs + 1, len(job.train))]
+        done = (int(self.state["step"]) - self.epochs * job.steps_per_epoch) * job.batch_size
+        for first in range(done, len(order), size):
+            if should_stop():
+                return
+            started = time.perf_counter()
+            self.state = self._call(order[first : first + size])
+            sums = self.state["sums"].numpy()
+            self.seconds += time.perf_counter() - started
+        self.state |= self.loop.place({"sums": np.zeros_like(sums)})
+        self._record(*(sums[:2] / sums[2]).tolist())
+
+    def snapshot(self) -> Progress:
+        state = {} if self.is_done else {name: np.asarray(tensor.numpy()) for name, tensor in self.state.items()}
+        return replace(self.progress, state=state)
+
+    def member(self, weights: Arrays | None = None) -> Member:
+        """The network as the model keeps it, by default at its best epoch."""
+        constants = self.first.constants
+        kept = {k: v for k, v in constants.items() if not k.startswith(("directions/", "whitening/", "error/"))}
+        weights = directions.multiplied_back(weights or self.progress.best, constants)
+        return replace(self.first, weights=weights, constants=kept, share=1.0)
+
+    def weights(self) -> Arrays:
+        """The weights that the model would get now: the moving average, where one is kept."""
+        if self.is_done and not hasattr(self, "state"):
+            return self.progress.best
+        tensors = under("average" if self.network.averaging else "weights", self.state)
+        return transposed_output({name: tensor.numpy() for name, tensor in tensors.items()})
+
+    def validation_raw(self, weights: Arrays | None = None) -> np.ndarray:
+        """Raw outputs on the sample of validation rows, by default at the best epoch."""
+        weights = weights or self.progress.best
+        # Projected pictures meet the first layer as it was learned.
+        member = replace(self.first, weights=weights) if self.plan.directions else self.member(weights)
+        model: Model = replace(self.plan.model, members=(member,))
+        return np.concatenate(
+            [model.raw(inputs) for inputs in self.feed.validation(self.job, model.rows_per_piece).pieces]
+        )
+
+    def _call(self, positions: np.ndarray) -> dict:
+        size = self.job.batch_size
+        data, rows = self.feed.take(positions, self.steps_per_call * size, self.loop)
+        batches = np.pad(rows, (0, -len(rows) % size), constant_values=PADDING).reshape(-1, size)
+        return self.loop(self.state, self.constants, data, batches, self.steps_per_call)
+
+    def _record(self, loss: float, hits: float) -> None:
+        progress, network, epoch, weights = self.progress, self.network, self.epochs + 1, self.weights()
+        row = {"epoch": epoch, "seconds": self.seconds, **self.head.epoch_scores(loss, hits)}
+        # Every worker takes the chief's validation scores, so that all of them stop at the same epoch.
+        row |= self.cluster.exchange(self._validate(weights) if self.cluster.is_chief else None)[0]
+        share = rate_share(np, network.schedule, epoch * self.job.steps_per_epoch - 1, self.steps)
+        row["learning_rate"] = network.learning_rate * float(share)
+        if not all(np.isfinite(values).all() for values in [np.array(list(row.values())), *weights.values()]):
+            raise Diverged(
+                f"Training diverged in epoch {epoch}: the loss or the weights became NaN or infinite. Start a new run "
+                f"with a --learning_rate well below {network.learning_rate:g}."
+            )
+        if (
+            not network.patience
+            or not progress.history
+            or judged(row) < judged(progress.history[progress.best_epoch - 1])
+        ):
+            progress.best_epoch, progress.best = epoch, weights
+        progress.history.append(row)
+        self.seconds = 0.0
+
+    def _validate(self, weights: Arrays) -> Row:
+        if not len(self.job.validation):
+            return {}
+        with np.errstate(all="ignore"):
+            raw, (_, targets, row_weights) = self.validation_raw(weights), self.feed.validation(self.job)
+            scores = self.head.quick_scores(self.head.link(raw), targets, row_weights)
+            if self.network.patience and self.plan.model.schema.classes:
+                scores["calibrated_loss"] = blending.calibrated_loss(self.head, raw, targets, row_weights)
+        return {f"val_{name}": value for name, value in scores.items()}
+
+
+def judged(row: Row) -> float:
+    """The loss by which epochs are compared."""
+    return row.get("val_calibrated_loss", row["val_loss"])
+
+
+def _checked(stored: Arrays, first: Arrays, job: Job) -> Arrays:
+    for name in sorted({*stored, *first}) if stored else ():
+        shapes = [str(state[name].shape) if name in state else "absent" for state in (stored, first)]
+        if shapes[0] != shapes[1]:
+            raise UserError(
+                f"The checkpoint does not fit this run: {name} of {job.name} is {shapes[0]} there and {shapes[1]} here. "
+                "Choose a new --model_dir."
+            )
+    return stored or first

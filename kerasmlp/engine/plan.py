@@ -1,0 +1,192 @@
+"""All that is worked out before training, with NumPy alone: the fitted columns, and how each member starts."""
+
+import math
+import time
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from kerasmlp.data.splits import Splits
+from kerasmlp.engine import memory
+from kerasmlp.model import directions
+from kerasmlp.model.backend import Arrays, Backend
+from kerasmlp.model.columns import KINDS, Start
+from kerasmlp.model.columns.kind import rounded_up
+from kerasmlp.model.heads import fit_head
+from kerasmlp.model.model import Model
+from kerasmlp.model.network import Member, encode, layer_names
+from kerasmlp.model.rows import Rows
+from kerasmlp.settings.recipe import Network, Recipe
+
+WHITENING_PRODUCTS = 2 * 10**11
+MOST_VALIDATION_ROWS = 20_000
+MOST_VALIDATION_VALUES = 2**22
+
+
+@dataclass(frozen=True)
+class Job:
+    """One network to train, on some positions among the plan's rows."""
+
+    name: str
+    network: Network
+    seed: int
+    train: np.ndarray
+    validation: np.ndarray
+    fold: int = 0
+
+    @property
+    def batch_size(self) -> int:
+        return min(self.network.batch_size, rounded_up(len(self.train)))
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return math.ceil(len(self.train) / self.batch_size)
+
+
+class Plan:
+    """With a `first` model, its columns and head are kept, and its members are trained on."""
+
+    def __init__(self, rows: Rows, splits: Splits, recipe: Recipe, first: Model | None = None) -> None:
+        self.rows, self.splits, self.recipe, self.first = rows, splits, recipe, first
+        trained = rows[splits.trained]
+        self.mean_weight = float(trained.read_weights().mean())
+        self.model = replace(first, members=(), conformal=np.zeros(0)) if first else _fit_columns(trained, recipe)
+        self.directions: Arrays = {}
+        self.projection_seconds = 0.0
+        if (wanted := recipe.networks[0].directions) and not first:
+            started = time.perf_counter()
+            self.directions = self._fit_directions(trained, wanted)
+            self.projection_seconds = time.perf_counter() - started
+
+    def job(self, network: Network, fold: int) -> Job:
+        kind = [each.name for each in self.recipe.networks].index(network.name)
+        seed = self.recipe.seed
+        seed = int(np.random.default_rng([seed, kind, fold]).integers(2**31)) if kind or fold else seed
+        name = f"{network.name}_{fold + 1}"
+        return Job(name, network, seed, self.splits.train(fold), self.splits.validation(fold), fold)
+
+    def encoder(self, job: Job) -> tuple[Start, int]:
+        """What a member needs to encode its inputs, and the width of their encoding."""
+        network, rows, model = job.network, self.rows[job.train], self.model
+        first_width = (*network.hidden, model.head.width)[0]
+        start = Start(
+            network, rows, model.head.signals(rows.read_targets()), first_width, np.random.default_rng([job.seed, 2])
+        )
+        for kind in model.kinds:
+            kind.start(start, model.schema)
+        start.constants |= self.directions
+        return start, self._features(start, rows[:1]).shape[1]
+
+    @cached_property
+    def sizes(self) -> dict[str, tuple[list[int], int]]:
+        """Each kind's widths, and the number of its weights outside the Dense layers."""
+        sizes = {}
+        for network in self.recipe.networks:
+            job = self.job(network, 0)
+            if self.first:
+                sizes[network.name] = (self.member(job).widths, self.member(job).encoder_size)
+                continue
+            start, width = self.encoder(job)
+            inputs = len(self.directions["directions/kernel"]) if self.directions else width
+            sizes[network.name] = (
+                [inputs, *network.hidden, self.model.head.width],
+                sum(map(np.size, start.weights.values())),
+            )
+        return sizes
+
+    def refuse_if_larger_than(self, free: int, where: str = "memory") -> None:
+        members = max(1, self.splits.count) * min(len(self.sizes), self.recipe.most_kinds)
+        for network, size in zip(self.recipe.networks, self.sizes.values(), strict=True):
+            memory.refuse_if_too_large(*size, members, self.job(network, 0).batch_size, free, where)
+
+    def prepare_ahead(self, most_bytes: int) -> None:
+        """Do now what training would do first, while TensorFlow is still starting."""
+        if len(self.splits.trained) * self.row_bytes <= most_bytes:
+            _ = self.resident
+
+    def member(self, job: Job) -> Member:
+        """The member before its first step."""
+        network, head = job.network, self.model.head
+        if self.first:
+            kind = [member for member in self.first.members if member.name == network.name]
+            return replace(kind[job.fold % len(kind)], fold=job.fold)
+        start, width = self.encoder(job)
+        shapes = pairwise([width, *network.hidden, head.width])
+        for name, shape in zip(layer_names(len(network.hidden)), shapes, strict=True):
+            # Keras's VarianceScaling, uniform. The output layer starts at zero.
+            limit = 0.0 if name == "output" else math.sqrt(3 * network.initial_variance / shape[0])
+            start.weights[f"{name}/kernel"] = (start.random.random(shape, np.float32) * 2 - 1) * np.float32(limit)
+            start.weights[f"{name}/bias"] = head.first_bias() if name == "output" else np.zeros(shape[1], np.float32)
+        if not network.hidden and self.model.schema.source != "pictures" and width <= directions.MOST_WHITENED_INPUTS:
+            pieces = start.rows.sample(WHITENING_PRODUCTS // width**2).pieces(4096)
+            start.constants |= directions.whitening(self._features(start, piece) for piece in pieces)
+        return Member(network.name, network.activation, start.weights, start.constants, job.fold)
+
+    def inputs(self, positions: np.ndarray, training: bool) -> Arrays:
+        """The network's inputs for some rows. Pictures that are never warped are projected once, not at every step."""
+        if not self.directions or (training and self.recipe.networks[0].warp):
+            return self.model.prepare(self.rows[positions], training)
+        started = time.perf_counter()
+        pixels, kernel = self.model.kinds[0], self.directions["directions/kernel"]
+        scaled_kernel = kernel * vars(pixels)["scale"]
+        projected = np.empty((len(positions), kernel.shape[1]), np.float32)
+        size = max(64, 2**20 // len(kernel))
+        for first in range(0, len(positions), size):
+            piece = self.rows[positions[first : first + size]].read_features().reshape(-1, len(kernel))
+            np.matmul(piece.astype(np.float32), scaled_kernel, out=projected[first : first + size])
+        projected += vars(pixels)["offset"] * kernel.sum(axis=0) + self.directions["directions/bias"]
+        self.projection_seconds += (time.perf_counter() - started) * training
+        return {"projected": projected}
+
+    def training_data(self, positions: np.ndarray) -> Arrays:
+        rows = self.rows[positions]
+        data = self.inputs(positions, training=True) | {
+            "targets": self.model.head.training_targets(rows.read_targets())
+        }
+        if rows.weights is not None:
+            data["weights"] = (rows.read_weights() / self.mean_weight).astype(np.float32)
+        return data
+
+    @cached_property
+    def row_bytes(self) -> int:
+        return sum(values.nbytes for values in self.training_data(self.splits.trained[:1]).values())
+
+    @cached_property
+    def resident(self) -> Arrays:
+        """`training_data` for all of `splits.trained`, padded with repeats to a size that other splits share."""
+        trained = self.splits.trained
+        return self.training_data(np.resize(trained, rounded_up(len(trained))))
+
+    def validation_sample(self, positions: np.ndarray) -> np.ndarray:
+        """As many of the rows as are worth scoring at every epoch."""
+        most = min(MOST_VALIDATION_ROWS, max(256, MOST_VALIDATION_VALUES // self.model.head.width))
+        most = min(most, max(256, 2**28 // self.rows.row_bytes))
+        return replace(self.rows, index=positions).sample(most).index
+
+    def _features(self, start: Start, rows: Rows) -> np.ndarray:
+        with np.errstate(over="ignore", invalid="ignore"):
+            return encode(
+                Backend(start.constants | start.weights), self.model.kinds, self.model.prepare(rows)
+            ).features[0]
+
+    def _fit_directions(self, trained: Rows, wanted: int) -> Arrays:
+        width = math.prod(trained.schema.input_shape)
+        sample = trained.sample(
+            min(directions.SAMPLE_ROWS, max(directions.LEAST_ROWS, directions.SAMPLE_VALUES // width))
+        )
+        scale, offset = (vars(self.model.kinds[0])[name] for name in ("scale", "offset"))
+        pixels = sample.read_features().reshape(-1, width) * scale
+        mean = pixels.mean(axis=0) + offset
+        basis = directions.principal_directions(pixels, self.model.head.signals(sample.read_targets()), wanted)
+        return {} if basis is None else {"directions/kernel": basis, "directions/bias": -mean @ basis}
+
+
+def _fit_columns(trained: Rows, recipe: Recipe) -> Model:
+    schema = trained.schema
+    fitted = [found for kind in KINDS if (found := kind.fit(trained))]
+    columns = {position: column for _, changed in fitted for position, column in changed.items()}
+    schema = replace(schema, columns=tuple(columns[position] for position in range(len(schema.columns))))
+    head = fit_head(schema, trained.read_targets(), trained.read_weights(), linear=not recipe.networks[0].hidden)
+    return Model(schema, tuple(kind for kind, _ in fitted), head)

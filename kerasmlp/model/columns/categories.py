@@ -1,0 +1,145 @@
+"""Categories: one-hot where they have few levels, and looked up where they have many."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any, Self
+
+import numpy as np
+
+from kerasmlp.model.backend import Arrays, Backend, Tensor
+from kerasmlp.model.columns.kind import Encoded, Kind, Start, join, positions_of, rounded_up
+from kerasmlp.model.labels import meaning
+from kerasmlp.model.rows import Rows
+from kerasmlp.model.schema import Column, Schema
+
+# No level can equal this, since readers trim the space around a level.
+UNSEEN_LEVEL = " unseen "
+INNER_FOLDS = 5
+# A level's target mean counts this many rows of the overall mean besides its own.
+PRIOR_ROWS = 5
+
+
+@dataclass(frozen=True)
+class Categories(Kind):
+    """A code is 1 + the position among a column's levels, or 0 for a level that training did not see."""
+
+    # The code of "", which stands for a missing value.
+    missing_codes: np.ndarray
+
+    @classmethod
+    def fit(cls, rows: Rows) -> tuple[Self, dict[int, Column]] | None:
+        positions, columns = positions_of(rows.schema, "category"), {}
+        for position in positions.tolist():
+            seen = np.flatnonzero(np.bincount(rows.values[rows.index, position].astype(np.intp)))
+            levels = tuple(sorted({rows.texts[position][index] for index in seen}))
+            columns[position] = replace(rows.schema.columns[position], levels=levels)
+        missing = np.array([column.levels[0] == "" for column in columns.values()], int)
+        return (cls(positions, missing), columns) if columns else None
+
+    def prepare(self, rows: Rows, values: Any, schema: Schema, training: bool) -> Arrays:
+        codes = np.empty((len(values), len(self.positions)), np.int32)
+        for index, position in enumerate(self.positions.tolist()):
+            pointers, texts = values[:, position].astype(np.intp), rows.texts[position]
+            used, table = np.flatnonzero(np.bincount(pointers)), np.zeros(len(texts), np.int32)
+            table[used] = _codes([texts[pointer] for pointer in used], schema.columns[position].levels)
+            codes[:, index] = table[pointers]
+        if not training:
+            return {"codes": codes}
+        # A row's target means come from the other inner folds, so they never hold its own target or its group's.
+        keys = (rows.index if rows.groups is None else rows.groups[rows.index]).astype(np.uint64)
+        folds = (keys * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(40)) % np.uint64(INNER_FOLDS)
+        return {"codes": codes, "inner_folds": folds.astype(np.int32)[:, None]}
+
+    def start(self, member: Start, schema: Schema) -> None:
+        network, rows = member.network, member.rows
+        pieces = [self.prepare(piece, piece.read_features(), schema, training=True) for piece in rows.pieces()]
+        codes, folds = (np.concatenate([piece[name] for piece in pieces]) for name in ("codes", "inner_folds"))
+        sizes = np.array([len(schema.columns[position].levels) for position in self.positions])
+        # A level that only other members see matches no row here, so it stays as unknown as a new one.
+        levels = [
+            (index, code if count else -1)
+            for index in np.flatnonzero(sizes <= network.most_one_hot)
+            for code, count in enumerate(np.bincount(codes[:, index], minlength=sizes[index] + 1)[1:], 1)
+        ]
+        if levels:
+            padding = [(0, -1)] * (rounded_up(len(levels), 8) - len(levels) if network.hidden else 0)
+            columns, wanted = np.array(levels + padding, np.int32).T
+            member.constants |= {"categories/level_columns": columns, "categories/level_codes": wanted}
+        if not len(large := np.flatnonzero(sizes > network.most_one_hot)):
+            return
+        offsets = np.cumsum([0, *(sizes[large] + 1)])
+        length = rounded_up(int(offsets[-1]))
+        overall, crossed = _statistics(
+            codes[:, large] + offsets[:-1], folds, member.signals, rows.read_weights(), length
+        )
+        member.constants |= {
+            "categories/large_columns": large.astype(np.int32),
+            "categories/offsets": offsets[:-1].astype(np.int32),
+            "categories/statistics": overall,
+            "categories/crossed_statistics": crossed,
+        }
+        if network.embedding:
+            member.weights["categories/embeddings"] = np.zeros((length, network.embedding), np.float32)
+
+    @staticmethod
+    def encode(backend: Backend, inputs: Mapping[str, Tensor]) -> Encoded:
+        ops, codes, features = backend.ops, inputs["codes"], []
+        if "categories/level_columns" in backend:
+            matches = ops.equal(backend.columns("categories/level_columns", codes), backend["categories/level_codes"])
+            features.append(backend.floats(matches))
+        if "categories/large_columns" in backend:
+            rows = backend.columns("categories/large_columns", codes) + backend["categories/offsets"]
+            if "inner_folds" in inputs:
+                found = [backend.lookup("categories/crossed_statistics", rows * INNER_FOLDS + inputs["inner_folds"])]
+            else:
+                found = [backend.lookup("categories/statistics", rows)]
+            if "categories/embeddings" in backend:
+                found.append(backend.lookup("categories/embeddings", rows))
+            features += [ops.reshape(part, (-1, part.shape[1] * part.shape[2])) for part in found]
+        return Encoded(features)
+
+    def prepare_in_keras(self, keras: Any, raw: Any, schema: Schema) -> dict[str, Tensor]:
+        codes = [
+            keras.layers.StringLookup(vocabulary=list(schema.columns[position].levels), oov_token=UNSEEN_LEVEL)(
+                raw[position]
+            )
+            for position in self.positions
+        ]
+        return {"codes": keras.ops.cast(join(keras, codes), "int32")}
+
+    def input_dtypes(self) -> dict[int, str]:
+        return dict.fromkeys(self.positions.tolist(), "string")
+
+    def surprises(self, values: Any, prepared: Arrays) -> dict[str, np.ndarray]:
+        return {"Categories unseen in training": (prepared["codes"] == 0).sum(axis=0)}
+
+
+def _codes(texts: Sequence[str], levels: tuple[str, ...]) -> list[int]:
+    exact = _index(levels, loose=False)
+    # Spreadsheets and pandas turn 01067 into 1067, and true into TRUE.
+    return [exact.get(text) or _index(levels, loose=True).get(meaning(text), 0) for text in texts]
+
+
+@lru_cache(maxsize=256)
+def _index(levels: tuple[str, ...], loose: bool) -> dict[Any, int]:
+    return {meaning(level) if loose else level: code for code, level in enumerate(levels, 1)}
+
+
+def _statistics(
+    levels: np.ndarray, folds: np.ndarray, signals: np.ndarray, weights: np.ndarray, length: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each level's log count and target means: from all the rows, and from all but each inner fold's."""
+    cells = (levels * INNER_FOLDS + folds).ravel()
+    weights = weights / weights.mean()
+    columns = (np.repeat(column, levels.shape[1]) for column in (weights, *(signals.T * weights)))
+    sums = np.stack([np.bincount(cells, column, length * INNER_FOLDS) for column in columns], axis=1)
+    sums = sums.reshape(length, INNER_FOLDS, -1)
+    total = sums.sum(axis=1, keepdims=True)
+
+    def summary(sums: np.ndarray) -> np.ndarray:
+        counts = sums[..., :1].clip(min=0)
+        figures = np.concatenate([np.log1p(counts) / 3 - 1, sums[..., 1:] / (counts + PRIOR_ROWS)], axis=2)
+        return figures.reshape(-1, sums.shape[2]).astype(np.float32)
+
+    return summary(total * (1 - 1 / INNER_FOLDS)), summary(total - sums)

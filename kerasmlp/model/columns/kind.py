@@ -1,0 +1,97 @@
+"""What every kind of column does. An instance covers all the columns of its kind, so wide tables stay fast."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from kerasmlp.model.backend import Arrays, Backend, Tensor
+from kerasmlp.model.rows import Rows
+from kerasmlp.model.schema import Column, Schema
+from kerasmlp.settings.recipe import Network
+
+SAMPLE_VALUES = 4_000_000
+
+
+class Encoded(NamedTuple):
+    # Side by side, these are the first layer's inputs.
+    features: Sequence[Tensor]
+    # Added to the first layer's sums, and to the raw output.
+    looked_up: Sequence[Tensor] = ()
+    trends: Sequence[Tensor] = ()
+
+
+@dataclass
+class Start:
+    """A member before training. Each kind reads the first five fields and adds its arrays to the rest."""
+
+    network: Network
+    rows: Rows
+    # The rows' targets as a few standardised columns.
+    signals: np.ndarray
+    first_width: int
+    random: np.random.Generator
+    constants: Arrays = field(default_factory=dict)
+    weights: Arrays = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Kind(ABC):
+    """Its fields are arrays fitted on the training rows. `positions` are its columns among the rows' values."""
+
+    positions: np.ndarray
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, rows: Rows) -> tuple[Self, dict[int, Column]] | None:
+        """Return the kind and its columns with their levels or ranges, or None if the rows have no such column."""
+
+    @abstractmethod
+    def prepare(self, rows: Rows, values: Any, schema: Schema, training: bool) -> Arrays:
+        """Turn `values`, which are those of `rows`, into the arrays that `encode` takes."""
+
+    @abstractmethod
+    def start(self, member: Start, schema: Schema) -> None:
+        """Add what `encode` reads to a new member, from that member's own training rows."""
+
+    @staticmethod
+    @abstractmethod
+    def encode(backend: Backend, inputs: Mapping[str, Tensor]) -> Encoded:
+        """The kind's part of the forward pass. It reads only `backend`, so one compilation serves any statistics."""
+
+    @abstractmethod
+    def prepare_in_keras(self, keras: Any, raw: Any, schema: Schema) -> dict[str, Tensor]:
+        """`prepare` in stock layers. `raw` is a table's inputs by position, or any other source's one input."""
+
+    def input_dtypes(self) -> dict[int, str]:
+        """The type that `model.keras` takes for each column, where it is not float32."""
+        return {}
+
+    def surprises(self, values: Any, prepared: Arrays) -> dict[str, np.ndarray]:
+        """For each way to differ from all training rows, how many values of each column do."""
+        return {}
+
+
+def positions_of(schema: Schema, *kinds: str) -> np.ndarray:
+    return np.array([index for index, column in enumerate(schema.columns) if column.kind in kinds], np.intp)
+
+
+def take_columns(values: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    flat = values.reshape(len(values), -1)
+    return flat if len(positions) == flat.shape[1] else flat.take(positions, axis=1)
+
+
+def sample_of(rows: Rows) -> Rows:
+    return rows.sample(max(256, SAMPLE_VALUES // int(np.prod(rows.schema.input_shape))))
+
+
+def rounded_up(count: int, least_step: int = 1) -> int:
+    """A size at most an eighth larger, so that other rows of one table mostly reuse a compilation."""
+    step = max(least_step, 1 << max(0, count.bit_length() - 4))
+    return -(-count // step) * step
+
+
+def join(keras: Any, tensors: list[Tensor]) -> Tensor:
+    return keras.ops.concatenate(tensors, axis=1) if len(tensors) > 1 else tensors[0]

@@ -1,0 +1,128 @@
+"""The fitted model: plain data that predicts with NumPy, and is saved without pickle."""
+
+import dataclasses
+import json
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from kerasmlp.console import note
+from kerasmlp.errors import listing
+from kerasmlp.model.backend import Arrays, Backend
+from kerasmlp.model.columns import KINDS, Kind
+from kerasmlp.model.heads import HEADS, Head
+from kerasmlp.model.network import Member, forward
+from kerasmlp.model.rows import Rows
+from kerasmlp.model.schema import Schema, with_tuples
+from kerasmlp.model.scores import Outcomes, Scores
+
+# Small enough for the processor's cache, and large enough for fast matrix products.
+VALUES_PER_PIECE = 2**19
+LEAST_ROWS_PER_PIECE = 64
+
+
+@dataclass(frozen=True)
+class Model:
+    schema: Schema
+    kinds: tuple[Kind, ...]
+    head: Head
+    members: tuple[Member, ...] = ()
+    # For intervals: the held-out rows' errors over their expected size, in rising order.
+    conformal: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float32))
+
+    @cached_property
+    def classes(self) -> np.ndarray:
+        return np.array(self.schema.classes)
+
+    @property
+    def parameters(self) -> int:
+        return sum(values.size for member in self.members for values in member.weights.values())
+
+    @cached_property
+    def rows_per_piece(self) -> int:
+        widest = max(max(member.widths) for member in self.members)
+        has_bags = any(name.endswith("/table") for name in self.members[0].weights)
+        return LEAST_ROWS_PER_PIECE if has_bags else max(LEAST_ROWS_PER_PIECE, VALUES_PER_PIECE // widest)
+
+    def prepare(self, rows: Rows, training: bool = False, surprises: Counter | None = None) -> Arrays:
+        """The network's inputs for `rows`. What is unlike all training rows is counted in `surprises`."""
+        values, inputs = rows.read_features(), {}
+        for kind in self.kinds:
+            inputs |= kind.prepare(rows, values, self.schema, training)
+            for what, counts in kind.surprises(values, inputs).items() if surprises is not None else ():
+                for index in np.flatnonzero(counts):
+                    surprises[what, self.column_name(kind.positions[index])] += int(counts[index])  # type: ignore[index]
+        return inputs
+
+    def column_name(self, position: int) -> str:
+        return self.schema.columns[position].name if self.schema.columns else f"column{position}"
+
+    def layers(self, member: Member, inputs: Arrays) -> list[np.ndarray]:
+        with np.errstate(over="ignore", invalid="ignore"):
+            return forward(Backend(member.arrays), self.kinds, inputs, member.activation)
+
+    def raw(self, inputs: Arrays) -> np.ndarray:
+        """The members' weighted mean, before the head's link."""
+        total = sum(member.share for member in self.members)
+        return sum(self.layers(member, inputs)[-1] * (member.share / total) for member in self.members)  # type: ignore[return-value]
+
+    def outputs(self, rows: Rows, surprises: Counter | None = None) -> Iterator[tuple[Rows, Arrays, np.ndarray]]:
+        """Yield pieces of the rows, each with its inputs, and its calibrated logits or its predictions."""
+        for piece in rows.pieces(self.rows_per_piece):
+            inputs = self.prepare(piece, surprises=surprises)
+            yield piece, inputs, self.head.link(self.raw(inputs))
+
+    def outcomes(self, rows: Rows, surprises: Counter | None = None) -> Outcomes:
+        return Outcomes.join(
+            self.head.outcomes(outputs, piece.read_targets(), piece.read_weights())
+            for piece, _, outputs in self.outputs(rows, surprises)
+        )
+
+    def score(self, outcomes: Outcomes) -> Scores:
+        return self.head.score(outcomes, self.schema.classes)
+
+    def of_fold(self, fold: int) -> Self:
+        """The part of the model that never saw the rows of `fold`."""
+        return dataclasses.replace(self, members=tuple(member for member in self.members if member.fold == fold))
+
+    def to_arrays(self) -> Arrays:
+        arrays = {"conformal": self.conformal}
+        for kind in self.kinds:
+            arrays |= prefixed(type(kind).__name__, vars(kind))
+        for number, member in enumerate(self.members):
+            arrays |= prefixed(f"{number}/weights", member.weights) | prefixed(f"{number}/constants", member.constants)
+        record = {
+            "schema": vars(self.schema) | {"columns": list(map(vars, self.schema.columns))},
+            "head": [type(self.head).__name__, vars(self.head)],
+            "members": [vars(member) | {"weights": {}, "constants": {}} for member in self.members],
+        }
+        return arrays | {"record": np.frombuffer(json.dumps(record, default=vars).encode(), np.uint8)}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Self:
+        record = json.loads(arrays["record"].tobytes())
+        kinds = tuple(kind(**fields) for kind in KINDS if (fields := under(kind.__name__, arrays)))
+        head = next(head for head in HEADS if head.__name__ == record["head"][0])(**with_tuples(record["head"][1]))
+        members = tuple(
+            Member(**fields | {part: under(f"{number}/{part}", arrays) for part in ("weights", "constants")})
+            for number, fields in enumerate(record["members"])
+        )
+        return cls(Schema.from_json(record["schema"]), kinds, head, members, arrays["conformal"])
+
+
+def prefixed(prefix: str, arrays: Arrays) -> Arrays:
+    return {f"{prefix}/{name}": values for name, values in arrays.items()}
+
+
+def under(prefix: str, arrays: Arrays) -> Arrays:
+    return {name[len(prefix) + 1 :]: values for name, values in arrays.items() if name.startswith(f"{prefix}/")}
+
+
+def note_surprises(surprises: Counter) -> None:
+    for what in dict.fromkeys(what for what, _ in surprises):
+        counts = [f"{count:,} in {name}" for (kind, name), count in surprises.most_common() if kind == what]
+        note(f"{what}: {listing(counts)}.")

@@ -1,0 +1,24 @@
+"""What a fit leaves behind: the model, its figures, and how it did on each held-out row."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from kerasmlp.model.model import Model
+from kerasmlp.model.rows import Rows
+from kerasmlp.model.scores import Outcomes
+
+
+@dataclass(frozen=True)
+class Results:
+    model: Model
+    # The contents of metrics.json.
+    metrics: dict[str, Any]
+    # By split. An ensemble's validation outcomes are out of fold.
+    held_out: dict[str, Outcomes]
+
+    def with_test(self, rows: Rows) -> Self:
+        if not rows:
+            return self
+        outcomes = self.model.outcomes(rows)
+        metrics = self.metrics | {"test": self.model.score(outcomes)}
+        return replace(self, metrics=metrics, held_out=self.held_out | {"test": outcomes})

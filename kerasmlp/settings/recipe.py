@@ -1,0 +1,77 @@
+"""What training will do, with nothing left open. The engine sees only this."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+# For `directions`: as many as the pictures need, or all where that would save little.
+FROM_THE_DATA = -1
+
+
+@dataclass(frozen=True)
+class Network:
+    """One kind of member. The fields that share a flag's name are that flag's value."""
+
+    name: str
+    optimizer: str
+    learning_rate: float
+    schedule: str
+    batch_size: int
+    epochs: int
+    hidden: tuple[int, ...] = ()
+    activation: str = "linear"
+    dropout: float = 0.0
+    weight_decay: float = 0.0
+    label_smoothing: float = 0.0
+    averaging: float = 0.0
+    patience: int = 0
+    warp: float = 0.0
+    input_noise: float = 0.0
+    hidden_noise: float = 0.0
+    adversarial: float = 0.0
+    virtual_adversarial: float = 0.0
+    directions: int = 0
+    precision: str = "float32"
+
+    # Kernels start with this variance over their number of inputs.
+    initial_variance: float = 2.0
+    adam_beta_2: float = 0.95
+    # Whether Muon takes the first layer too. Most of a table's inputs are sparse, and learn better with Adam.
+    muon_first: bool = True
+    # How a number's bins get their edges: "none", "quantile" or "target".
+    bins: str = "none"
+    # Learned cosines for each number, and the spread of their first frequencies.
+    waves: int = 0
+    frequency: float = 0.0
+    # A category with more levels is looked up: its counts, its target means, and an embedding of this width.
+    most_one_hot: int = 256
+    embedding: int = 0
+    # What the network makes of the --time column: "held" at the ends of its range, "ignored", or also a "trend".
+    time: str = "held"
+
+    @property
+    def scalars(self) -> dict[str, float]:
+        """The settings that a compiled step takes as arguments."""
+        return {field.name: getattr(self, field.name) for field in fields(self) if field.type is float}
+
+    @property
+    def structure(self) -> Self:
+        """All that a compiled step depends on: of the scalars, only which are zero."""
+        unused: dict[str, Any] = {"name": "", "epochs": 0, "patience": 0, "bins": "", "time": "", "frequency": 0.0}
+        return replace(self, **{name: float(bool(value)) for name, value in self.scalars.items()} | unused)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Each kind of network that is kept trains once for each fold of the splits."""
+
+    networks: tuple[Network, ...]
+    seed: int
+    # How many kinds stay after all have been tried on one fold.
+    most_kinds: int = 1
+    # Whether to look for dates and subjects on which the score would be worse than on random rows.
+    checks_transfer: bool = False
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        networks = (Network(**network | {"hidden": tuple(network["hidden"])}) for network in stored["networks"])
+        return cls(**stored | {"networks": tuple(networks)})
