@@ -1,5 +1,6 @@
 """What a real TensorBoard server, on loopback, serves from finished runs."""
 
+import dataclasses
 import html
 import io
 import json
@@ -26,11 +27,11 @@ from support import blob_pictures
 from tensorboard.plugin_util import markdown_to_safe_html
 
 import kerasmlp
-from kerasmlp.data import sources
-from kerasmlp.engine.tensorboard import drawings, inspection, summaries
+from kerasmlp.commands.train import train
+from kerasmlp.engine.tensorboard import drawings, observer, summaries
+from kerasmlp.engine.tensorboard.health import health
 from kerasmlp.errors import RunError
 from kerasmlp.runs.folder import RunFolder
-from kerasmlp.commands import recording, training
 
 LABELS = ["<script>x</script>", "![a](b) | *c*", "犬\t$x_$"]
 PRIVATE = "PrivateLevel"
@@ -68,7 +69,9 @@ def get(logdir, tmp_path_factory):
                 with opener.open(f"{address}data/{path}?{urllib.parse.urlencode(query)}", timeout=60) as reply:
                     return json.load(reply) if "json" in reply.headers["Content-Type"] else reply.read()
 
+            deadline = time.monotonic() + 60
             while get("plugins_listing")["projector"]["enabled"] is False:
+                assert time.monotonic() < deadline, "the projector found no embedding"
                 time.sleep(0.1)
             yield get
         finally:
@@ -118,14 +121,13 @@ def test_curves_repeat_the_history(get, logdir):
 
 def test_gradient_norm_and_template_of_softmax_regression(get, logdir):
     folder = RunFolder(logdir / "linear")
-    train = sources.load(folder.read_config(), blob_pictures(150)).train
-    pictures = train.read_features()
-    model = keras.models.load_model(folder.model_file)
+    pictures, labels = (side[folder.read_splits().trained] for side in blob_pictures(150))
+    model = keras.models.load_model(folder.keras_file)
     inputs = model.get_layer("encoder")(pictures.reshape(len(pictures), -1).astype("float32")).numpy()
-    errors = (tf.nn.softmax(model(pictures)).numpy() - np.eye(3)[train.read_targets()]) / len(inputs)
+    errors = (tf.nn.softmax(model(pictures)).numpy() - np.eye(3)[labels]) / len(inputs)
     norms = series(get, "linear/train", "gradient_norm")
     assert norms[40] == pytest.approx(np.hypot(np.linalg.norm(inputs.T @ errors), np.linalg.norm(errors.sum(0))), 1e-3)
-    assert len(norms) <= inspection.INSPECTIONS + 1
+    assert len(norms) <= observer.INSPECTIONS + 1
     # Each class is a bright band of rows, so its template is reddest there.
     sheet = last_image(get, "linear/train", "first_layer_weights").astype(int)
     redness = (sheet[..., 0] - sheet[..., 2])[: drawings.TILE].reshape(8, -1, 3, drawings.TILE + drawings.GAP)
@@ -137,12 +139,36 @@ def test_dead_units_are_those_that_never_fire(tmp_path):
     options = {"hidden": [32, 32], "optimizer": "adam", "learning_rate": 0.3, "validation_split": 0, "test_split": 0}
     run = kerasmlp.train((pictures, labels), epochs=3, model_dir=tmp_path, **options)
     values = pictures.astype("float32")
-    for layer in keras.models.load_model(run.folder.model_file).layers[:-1]:
+    for layer in keras.models.load_model(run.folder.keras_file).layers[:-1]:
         values = layer(values)
     (path,) = (tmp_path / "train").glob("*epochs")
-    *_, last = map(tf.compat.v1.Event.FromString, tf.data.TFRecordDataset(str(path)).as_numpy_iterator())
-    (shown,) = [tf.make_ndarray(value.tensor) for value in last.summary.value if value.tag == "dead_units/hidden_2"]
+    events = map(tf.compat.v1.Event.FromString, tf.data.TFRecordDataset(str(path)).as_numpy_iterator())
+    *_, shown = [tf.make_ndarray(v.tensor) for e in events for v in e.summary.value if v.tag == "dead_units/hidden_2"]
     assert 0 < shown == np.mean(values.numpy().max(axis=0) == 0)
+
+
+def test_the_gradient_norm_of_a_network_is_tensorflows(regression_run):
+    rows, model = regression_run.reload_dataset().test, regression_run.fitted
+    member = dataclasses.replace(model.members[0], activation="gelu")
+    weights = [
+        [tf.Variable(member.weights[f"{name}/{part}"]) for part in ("kernel", "bias")] for name in member.kernels
+    ]
+    values = model.layers(member, model.prepare(rows))[0]
+    with tf.GradientTape() as tape:
+        for kernel, bias in weights:
+            values = tf.nn.gelu(raw := values @ kernel + bias)
+        loss = tf.reduce_mean((raw[:, 0] - model.head.training_targets(rows.read_targets())) ** 2)
+    expected = tf.linalg.global_norm(tf.nest.flatten(tape.gradient(loss, weights)))
+    figures = health(dataclasses.replace(model, members=(member,)), rows)
+    assert figures == {"gradient_norm": pytest.approx(float(expected), 1e-3)}
+
+
+def test_an_ensemble_has_one_pair_of_curves_and_weights_that_move(get, logdir):
+    metrics = RunFolder(logdir / "regression").read_metrics()
+    assert len(metrics["members"]) > 1
+    curve = {row["epoch"]: row["val_rmse"] for row in metrics["history"]}
+    assert series(get, "regression/validation", "epoch_rmse") == pytest.approx(curve)
+    assert len(set(series(get, "regression/train", "gradient_norm").values())) > 1
 
 
 def test_histograms_count_every_weight(get):
@@ -151,13 +177,16 @@ def test_histograms_count_every_weight(get):
 
 
 def test_confusion_and_mistakes_agree_with_the_stored_outputs(get, logdir):
-    outputs, targets = recording.read_held_out(RunFolder(logdir / "labels"))["validation"]
+    folder = RunFolder(logdir / "labels")
+    outcomes = folder.read_held_out()["validation"]
+    assert len(outcomes) == np.count_nonzero(folder.read_splits().folds >= 0) > 200
     header, *rows = text_table(get, "labels/validation", "confusion_counts")
-    assert header[1:] == [row[0] for row in rows] == list(RunFolder(logdir / "labels").read_schema().classes)
-    assert np.array(rows)[:, 1:].astype(int).tolist() == confusion_matrix(targets, outputs.argmax(axis=1)).tolist()
+    assert header[1:] == [row[0] for row in rows] == list(folder.read_model().schema.classes)
+    expected = confusion_matrix(outcomes.targets, outcomes.predicted)
+    assert np.array(rows)[:, 1:].astype(int).tolist() == expected.tolist()
     _, *mistakes = text_table(get, "labels/validation", "confident_mistakes")
-    shares = np.sort(tf.nn.softmax(outputs).numpy().max(axis=1)[outputs.argmax(axis=1) != targets])[::-1]
-    assert [row[3] for row in mistakes] == [f"{share:.1%}" for share in shares[: inspection.MOST_MISTAKES]]
+    worst = [row for row in np.argsort(-outcomes.losses) if outcomes.targets[row] != outcomes.predicted[row]]
+    assert [row[3] for row in mistakes] == [f"{share:.1%}" for share in outcomes.confidence[worst[:18], 0]]
     assert all(LABELS[(int(example) - 1) % 3] == true != predicted for example, true, predicted, _ in mistakes)
     assert last_image(get, "labels/validation", "confusion_matrix").std() > 0
     errors = [abs(float(a) - float(b)) for _, a, b in text_table(get, "regression/validation", "largest_errors")[1:]]
@@ -195,13 +224,13 @@ def test_a_resumed_run_shows_everything_once(tmp_path, picture_run):
     folder = RunFolder(shutil.copytree(picture_run.folder.path, tmp_path / "run"))
     whole = steps_by_tag(folder.path)
     assert {count for steps in whole.values() for count in steps.values()} == {1}
-    # As if killed just before the end, and then as if killed in the middle of a write with no checkpoint yet.
-    for lost in ([], list(folder.checkpoints.iterdir())):
-        for path in [folder.metrics_file, *lost]:
+    # With the model lost; as if killed just before the end; and as if killed in a write, with no checkpoint yet.
+    for lost in ([folder.model_file], [folder.metrics_file], [folder.metrics_file, *folder.checkpoints.iterdir()]):
+        for path in lost:
             path.unlink()
         with max(folder.path.glob("train/*epochs")).open("ab") as file:
             file.write(b"half a record")
-        training.train(folder.read_config())
+        train(folder.read_config())
         assert steps_by_tag(folder.path) == whole
 
 

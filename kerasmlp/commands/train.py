@@ -96,6 +96,7 @@ def _fit(
 ) -> None:
     """Run the remaining epochs and save the results. A worker that is not the chief has no folder."""
     from kerasmlp.engine.fit import fit
+    from kerasmlp.engine.tensorboard.observer import TensorBoard
 
     plan, config, keeper = intent.plan, intent.config, Keeper()
     _announce(intent, cluster, checkpoint)
@@ -103,6 +104,7 @@ def _fit(
         observers: list[Observer] = [keeper]
         if folder:
             folder.write_definition(intent.given, config, plan.recipe, intent.dataset, plan.model.schema)
+            observers.append(stack.enter_context(closing(TensorBoard(folder.path, config, plan, checkpoint.epochs))))
             observers.append(Checkpointer(folder.checkpoints, config.checkpoint_secs))
         observers.append(stack.enter_context(closing(Display())))
         try:
@@ -126,8 +128,10 @@ def _fit(
 def save(folder: RunFolder, config: Config, results: Results) -> None:
     start_tensorflow()
     from kerasmlp.engine.keras_model import save_keras
+    from kerasmlp.engine.tensorboard.summaries import write_hparams
 
     save_keras(results.model, folder.keras_file)
+    write_hparams(folder.path, config, results.metrics)
     folder.write_results(results)
 
 

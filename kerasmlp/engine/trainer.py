@@ -92,7 +92,9 @@ class Trainer:
 
     def _report(self, learners: Sequence[Learner], up_to: int | None) -> None:
         def leader() -> Model:
-            return replace(self.plan.model, members=(learners[0].member(learners[0].weights()),))
+            # Of the leading kind's members, the first finished training while the kinds were compared.
+            last = [learner for learner in learners if learner.network is learners[0].network][-1]
+            return replace(self.plan.model, members=(last.member(last.weights()),))
 
         while self.checkpoint.epochs < (max(learner.epochs for learner in learners) if up_to is None else up_to):
             self.checkpoint.epochs += 1

@@ -59,10 +59,10 @@ class Outcomes:
         return wrong[np.argsort(-self.losses[wrong], kind="stable")[:most]]
 
     def confusion(self, classes: np.ndarray) -> np.ndarray:
-        """Counts of rows among the sorted `classes`: a row for each true one, a column for each predicted one."""
+        """Weights of rows among the sorted `classes`: a row for each true one, a column for each predicted one."""
         shown = np.isin(self.targets, classes) & np.isin(self.predicted, classes)
         true, said = (np.searchsorted(classes, side[shown]) for side in (self.targets, self.predicted))
-        return np.bincount(true * len(classes) + said, minlength=len(classes) ** 2).reshape(len(classes), -1)
+        return np.bincount(true * len(classes) + said, self.weights[shown], len(classes) ** 2).reshape(len(classes), -1)
 
 
 class Curve(NamedTuple):

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from kerasmlp.model.views import format_count, shades
+
 # In pixels.
 TILE, GAP, LINE, CELL, NAME_WIDTH = 56, 4, 14, 32, 70
-RED, BLUE = np.array([178, 24, 43]), np.array([33, 102, 172])
 FONT = ImageFont.load_default(12)
 
 
@@ -26,26 +27,11 @@ def contact_sheet(pictures: np.ndarray, captions: Sequence[Sequence[str]]) -> Im
     return sheet
 
 
-def pixels_in_colour(pictures: np.ndarray) -> np.ndarray:
-    """Give pictures three channels. Of any other number of channels, the first is shown in grey."""
-    pictures = pictures.reshape(*pictures.shape[:3], -1)
-    return pictures if pictures.shape[3] == 3 else pictures[..., :1].repeat(3, axis=3)
-
-
-def weights_in_colour(weights: np.ndarray) -> np.ndarray:
-    """Scale each unit's weights to its largest. Colours vary about grey; else positive is red and negative blue."""
-    weights = weights.reshape(*weights.shape[:3], -1)
-    weights = weights / np.maximum(np.abs(weights).max(axis=(1, 2, 3), keepdims=True), 1e-30)
-    if weights.shape[3] == 3:
-        return (127.5 * (1 + weights)).astype(np.uint8)
-    return _shades(weights.mean(axis=3))
-
-
 def heat_map(counts: np.ndarray, names: Sequence[str]) -> Image.Image:
     """A confusion matrix. A cell's shade is its share of its row: blue on the diagonal, and red for mistakes."""
     side = CELL * len(names)
-    shares = np.sqrt(counts / np.maximum(counts.sum(axis=1, keepdims=True), 1))
-    cells = Image.fromarray(_shades(shares * (1 - 2 * np.eye(len(names)))))
+    shares = np.sqrt(counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-300))
+    cells = Image.fromarray(shades(shares * (1 - 2 * np.eye(len(names)))))
     margin = Image.new("RGB", (NAME_WIDTH, side), "white")
     for row, name in enumerate(names):
         position = (NAME_WIDTH - GAP, (row + 0.5) * CELL)
@@ -58,14 +44,10 @@ def heat_map(counts: np.ndarray, names: Sequence[str]) -> Image.Image:
     pen.text((GAP, side + LINE), "rows: true\ncolumns:\npredicted", "grey", FONT)
     for row, column in np.argwhere(counts):
         position = (NAME_WIDTH + (column + 0.5) * CELL, (row + 0.5) * CELL)
-        pen.text(position, str(counts[row, column]), "white" if shares[row, column] > 0.6 else "black", FONT, "mm")
+        pen.text(
+            position, format_count(counts[row, column]), "white" if shares[row, column] > 0.6 else "black", FONT, "mm"
+        )
     return picture
-
-
-def _shades(values: np.ndarray) -> np.ndarray:
-    """From blue at -1, through white, to red at 1."""
-    colours = np.where(values[..., None] > 0, RED, BLUE)
-    return (255 - np.abs(values[..., None]) * (255 - colours)).astype(np.uint8)
 
 
 def _fitted(text: str, width: int) -> str:

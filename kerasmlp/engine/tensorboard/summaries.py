@@ -6,6 +6,7 @@ Events are built as protos and written as plain records, which takes a fraction 
 import dataclasses
 import io
 import re
+import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -16,15 +17,16 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.graph_pb2 import GraphDef
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.util.tensor_util import make_tensor_proto
 
-from kerasmlp.runs import files
-from kerasmlp.settings.config import Config
 from kerasmlp.console import note
 from kerasmlp.errors import RunError
-from kerasmlp.runs.folder import CIRCUMSTANCES
+from kerasmlp.model.network import Member
+from kerasmlp.runs import files
+from kerasmlp.settings.config import RUNTIME_SETTINGS, Config
 from kerasmlp.settings.spec import as_text
 
 BUCKETS = 30
@@ -36,7 +38,7 @@ class EventFile:
     """A new event file in `folder`. What is written is in the file at once, so a checkpoint never gets ahead of it."""
 
     def __init__(self, folder: Path, suffix: str = "epochs") -> None:
-        self.folder = folder
+        self.folder, self.lock = folder, threading.Lock()
         folder.mkdir(exist_ok=True)
         # TensorBoard reads a folder's files in the order of their names.
         path = folder.absolute() / f"events.out.tfevents.{time.time():.6f}.{suffix}"
@@ -48,7 +50,7 @@ class EventFile:
         self.write_event(step=step, summary=Summary(value=values))
 
     def write_event(self, **fields: Any) -> None:
-        with _explaining_failed_writes(self.folder):
+        with self.lock, _explaining_failed_writes(self.folder):
             self.records.write(Event(wall_time=time.time(), **fields).SerializeToString())
             self.records.flush()
 
@@ -104,7 +106,7 @@ def write_hparams(run: Path, config: Config, metrics: Mapping[str, Any]) -> None
     """Give the run its row in HParams: the same keys and types in every run, and the scores that it has so far."""
     hparams = {}
     for name, spec in Config.specs().items():
-        if name not in CIRCUMSTANCES or name == "train_data":
+        if name not in RUNTIME_SETTINGS or name == "train_data":
             value = getattr(config, name)
             is_number = spec.kind in (int, float) and not spec.many
             hparams[name] = (value or 0) if is_number else as_text("" if value is None else value)
@@ -112,7 +114,7 @@ def write_hparams(run: Path, config: Config, metrics: Mapping[str, Any]) -> None
         scalar(f"{split}_{name}", value)
         for split in ("validation", "test")
         for name, value in (metrics.get(split) or {}).items()
-        if name in ("loss", "accuracy", "rmse")
+        if name in ("loss", "accuracy", "rmse", "average_precision") and value is not None
     ]
     # With an empty id, the row is named after the run's folder, wherever that is moved.
     write_final(run / "hparams", 0, [*hparams_pb(hparams, trial_id="").value, *scores])
@@ -146,6 +148,19 @@ def table(tag: str, header: Sequence[object], rows: Iterable[Sequence[object]]) 
 def settings_table(config: Config) -> Summary.Value:
     settings = (dataclasses.asdict(config) | {"model_dir": None}).items()
     return table("settings", ["flag", "value"], [(f"--{k}", as_text(v)) for k, v in settings if v not in (None, ())])
+
+
+def graph(member: Member) -> GraphDef:
+    """The member's layers and their shapes. Tracing the real operations would take longer than a short run."""
+    steps = [("network/encoder", "Encode", member.widths[0])]
+    for name, kernel in member.kernels.items():
+        operations = ("MatMul", "BiasAdd") if name == "output" else ("MatMul", "BiasAdd", member.activation.title())
+        steps += [(f"network/{name}/{operation}", operation, kernel.shape[1]) for operation in operations]
+    whole = GraphDef(node=[{"name": "inputs", "op": "Placeholder"}])
+    for name, operation, width in steps:
+        shapes = {"_output_shapes": {"list": {"shape": [{"dim": [{"size": -1}, {"size": width}]}]}}}
+        whole.node.add(name=name, op=operation, input=[whole.node[-1].name], attr=shapes)
+    return whole
 
 
 def _value(tag: str, plugin: str, content: Any) -> Summary.Value:
