@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from kerasmlp.engine.loop import Loop
-from kerasmlp.engine.step import Step
-from kerasmlp.settings.config import Config
 from kerasmlp.console import note
+from kerasmlp.engine.loop import Loop
+from kerasmlp.engine.replicas import ReplicaLoop
+from kerasmlp.engine.step import Step
 from kerasmlp.errors import RunError, UserError
+from kerasmlp.settings.config import Config
 
 LOST_WORKER_ERRORS = (
     tf.errors.UnavailableError,
@@ -51,7 +52,7 @@ class Cluster:
         return 5 * 10**10 if self.hardware == "CPU" else 2 * 10**12
 
     def loop(self, step: Step) -> Loop:
-        return _loop(step, self.device)
+        return _loop(step, self.device, None if self.name == "one_device" else self.strategy)
 
     def __str__(self) -> str:
         replicas = f"{self.replicas} {self.hardware} replicas" if self.replicas > 1 else f"the {self.hardware}"
@@ -86,8 +87,14 @@ class Cluster:
             ) from error
 
 
-# TensorFlow never frees what it has compiled, so equal steps must share one loop.
-_loop = cache(Loop)
+@cache
+def _loop(step: Step, device: str, strategy: tf.distribute.Strategy | None) -> Loop:
+    """TensorFlow never frees what it has compiled, so equal steps must share one loop."""
+    return ReplicaLoop(step, _host(device), strategy) if strategy else Loop(step, device)
+
+
+def _host(device: str) -> str:
+    return tf.DeviceSpec.from_string(device).replace(device_type="CPU", device_index=0).to_string()
 
 
 def connect(config: Config) -> Cluster:

@@ -1,6 +1,7 @@
 """Many steps as one compiled call, on one device."""
 
 import threading
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ import tensorflow as tf
 from kerasmlp.engine.optimizers import Tensors
 from kerasmlp.engine.step import PADDING, Batch, Step
 from kerasmlp.model.backend import Arrays
+
+Names = list[list[str]]
 
 
 class Loop:
@@ -25,24 +28,23 @@ class Loop:
 
     def __call__(self, state: Tensors, constants: Tensors, data: Tensors, batches: np.ndarray, most: int) -> Tensors:
         """Take a step for each row of `batches`, which lists rows of `data`. No call has more than `most` steps."""
-        padded = np.full((most, batches.shape[1]), PADDING, np.int32)
-        padded[: len(batches)] = batches
-        groups = (state, constants, data, self.place({"batches": padded, "steps": np.array(len(batches), np.int64)}))
-        names = tuple(tuple(sorted(group)) for group in groups)
+        order = self.place({"batches": padded(batches, most), "steps": np.array(len(batches), np.int64)})
+        return self._run((state, constants, data, order), None)
+
+    def _run(self, groups: Sequence[Tensors], variant: Any) -> Tensors:
+        """The arguments are flat, since TensorFlow takes longer to look through dicts than a small epoch takes."""
+        names = [sorted(group) for group in groups]
         tensors = [group[name] for group, in_order in zip(groups, names, strict=True) for name in in_order]
-        key = (names, *((tensor.shape, tensor.dtype) for tensor in tensors))
+        key = (variant, *map(signature, groups))
         with tf.device(self.device):
             with self.tracing:
                 if key not in self.compiled:
-                    self.compiled[key] = self._trace(names, tensors)
+                    self.compiled[key] = self._function(names, variant).get_concrete_function(*tensors)
             return dict(zip(names[0], self.compiled[key](*tensors), strict=True))
 
-    def _trace(self, names: tuple[tuple[str, ...], ...], examples: list[tf.Tensor]) -> Any:
-        """The arguments are flat, since TensorFlow takes longer to look through dicts than a small epoch takes."""
-
+    def _function(self, names: Names, variant: Any) -> Any:
         def run_steps(*tensors: tf.Tensor) -> list[tf.Tensor]:
-            flat = iter(tensors)
-            state, constants, data, order = ({name: next(flat) for name in group} for group in names)
+            state, constants, data, order = grouped(names, tensors)
 
             def one_step(index: tf.Tensor, state: Tensors) -> tuple[tf.Tensor, Tensors]:
                 batch = Batch.take(data, tf.gather(order["batches"], index), 0, order["batches"].shape[1])
@@ -51,4 +53,19 @@ class Loop:
             state = tf.while_loop(lambda index, _: index < order["steps"], one_step, (tf.zeros((), tf.int64), state))[1]
             return [state[name] for name in names[0]]
 
-        return tf.function(run_steps, jit_compile=True, autograph=False).get_concrete_function(*examples)
+        return tf.function(run_steps, jit_compile=True, autograph=False)
+
+
+def padded(batches: np.ndarray, most: int, replicas: int = 1) -> np.ndarray:
+    """`most` batches, of a size that the replicas share evenly."""
+    spare = [(0, most - len(batches)), (0, -batches.shape[1] % replicas)]
+    return np.pad(batches.astype(np.int32), spare, constant_values=PADDING)
+
+
+def signature(tensors: Tensors) -> tuple:
+    return tuple((name, tensors[name].shape, tensors[name].dtype) for name in sorted(tensors))
+
+
+def grouped(names: Names, tensors: Iterable[tf.Tensor]) -> list[Tensors]:
+    flat = iter(tensors)
+    return [{name: next(flat) for name in group} for group in names]
