@@ -1,5 +1,6 @@
 """Small data, and ways to run the command line."""
 
+import dataclasses
 import importlib.util
 import subprocess
 import sys
@@ -33,3 +34,26 @@ def wait_for_checkpoint(folder, process):
         assert process.poll() is None, process.stderr.read()
         assert time.monotonic() < deadline, "no checkpoint was written"
         time.sleep(0.002)
+
+
+def make_plan(features, labels=None, row_weights=None, **settings):
+    """What a fit on these rows would do, with no test rows."""
+    from kerasmlp.commands import planning
+    from kerasmlp.data.dataset import Given
+    from kerasmlp.settings.config import IN_MEMORY, Config
+
+    given = Given(features if labels is None else (features, labels))
+    config, dataset = planning.load(Config(train_data=IN_MEMORY, test_split=0, **settings), given)
+    if row_weights is not None:
+        dataset = dataclasses.replace(dataset, rows=dataclasses.replace(dataset.rows, weights=row_weights))
+    return planning.intend(config, dataset).plan
+
+
+def fitted(plan, **options):
+    """The results of a fit that has no folder."""
+    from kerasmlp.engine.fit import fit
+    from kerasmlp.engine.observers import Keeper
+
+    keeper = Keeper()
+    fit(plan.rows, plan.splits, plan.recipe, [keeper], plan=plan, **options)
+    return keeper.results

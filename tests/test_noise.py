@@ -10,7 +10,7 @@ from kerasmlp.engine.warps import displacement_fields, warp
 
 
 def noise(seed=0, step=0, first_row=0, rows=500):
-    return Noise.for_step(seed, tf.constant(step), tf.constant(first_row), rows)
+    return Noise.for_step(tf.constant(seed), tf.constant(step), tf.constant(first_row), rows)
 
 
 @given(st.integers(0, 2**31 - 1), st.integers(0, 10**6), st.integers(1, 7), st.integers(1, 9))

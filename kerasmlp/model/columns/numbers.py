@@ -16,7 +16,7 @@ from kerasmlp.model.schema import Column, Schema
 SQUASH_LIMIT = 3.0
 # Keeps squares and products finite in float32, whatever a file holds.
 FARTHEST = 1e9
-LARGEST = 3e38
+LARGEST = 1e38
 # A column is held from an origin of its own if float32 would move its values by this share of their spread.
 ROUNDING = 1e-4
 # A value this many times as far out as any other stands for "no data".
@@ -82,7 +82,7 @@ class Numbers(Kind):
             centre, spread = numbers.mean(axis=0), np.where((deviation > 0) & (spread < np.inf), deviation, spread)
         scaled = np.clip((numbers - centre) / spread, -FARTHEST, FARTHEST)
         bounds = np.outer([-FARTHEST, FARTHEST], np.ones(len(centre)))
-        arrays = {"fill": self.median, "reach": self.reach, "centre": centre, "scale": np.minimum(1 / spread, LARGEST)}
+        arrays = {"fill": self.median, "reach": self.reach, "centre": centre, "scale": 1 / spread}
         arrays["flagged"] = np.flatnonzero(self.has_missing)
         clock = [
             i
@@ -102,9 +102,7 @@ class Numbers(Kind):
             arrays |= self._cycles(numbers, schema)
         for name, values in arrays.items():
             if values.size:
-                member.constants[f"numbers/{name}"] = values.astype(
-                    np.int32 if values.dtype.kind == "i" else np.float32
-                )
+                member.constants[f"numbers/{name}"] = _narrowed(values)
         if waves := min(network.waves, MOST_WAVES // len(centre)):
             shape = (len(centre), waves)
             member.weights["numbers/frequencies"] = member.random.normal(0, network.frequency, shape).astype(np.float32)
@@ -177,6 +175,10 @@ class Numbers(Kind):
                 axis=0
             ),
         }
+
+
+def _narrowed(values: np.ndarray) -> np.ndarray:
+    return values.astype(np.int32) if values.dtype.kind == "i" else values.clip(-LARGEST, LARGEST).astype(np.float32)
 
 
 def _extremes(rows: Rows, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
