@@ -60,7 +60,8 @@ def intend(config: Config, dataset: Dataset, checks_transfer: bool = True) -> In
         recipe = _continuing(recipe, first, config)
     filled = filled_in(config, recipe, dataset.shape)
     if config.model_dir and (stored := own_definition(RunFolder(config.model_dir), config, filled, dataset)):
-        folder, recipe = RunFolder(config.model_dir), Recipe.from_json(stored["recipe"])
+        folder = RunFolder(config.model_dir)
+        recipe = replace(Recipe.from_json(stored["recipe"]), checks_transfer=recipe.checks_transfer)
         filled = replace(config, **{name[2:]: value for name, value in stored["settings"].items()})
         dataset = replace(dataset, splits=folder.read_splits()) if archives.is_whole(folder.splits_file) else dataset
     return Intent(config, filled, dataset, Plan(dataset.rows, dataset.splits, recipe, first))
