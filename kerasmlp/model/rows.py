@@ -14,6 +14,7 @@ from kerasmlp.errors import UserError
 from kerasmlp.model.schema import Schema
 
 WINDOW_BYTES = 32 * 2**20
+TIME_CLUSTERS = 10
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,14 @@ class Rows:
 
     def read_weights(self) -> np.ndarray:
         return np.ones(len(self)) if self.weights is None else self.weights[self.index]
+
+    def read_clusters(self) -> np.ndarray | None:
+        """A number that is equal for rows which are not independent: those of a group, or else of a stretch of time."""
+        if self.groups is not None:
+            return np.unique(self.groups[self.index], return_inverse=True)[1]
+        if self.time is None:
+            return None
+        return np.searchsorted(np.sort(times := self.time[self.index]), times) * TIME_CLUSTERS // max(1, len(self))
 
     def read_source_rows(self) -> np.ndarray:
         return self.index if self.source_rows is None else self.source_rows[self.index]

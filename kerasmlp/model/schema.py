@@ -30,6 +30,7 @@ class Column:
 
     # The rest is fitted on the training rows: a category's levels or a text's vocabulary, and a number's range.
     levels: tuple[str, ...] = ()
+    commonest: str = ""
     low: float = 0.0
     high: float = 0.0
 

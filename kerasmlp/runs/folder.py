@@ -109,6 +109,10 @@ class RunFolder:
     def read_splits(self) -> Splits:
         return Splits(read_arrays(self.splits_file)["folds"])
 
+    def read_clusters(self) -> dict[str, np.ndarray]:
+        """By split, `Rows.read_clusters` of the held-out rows. Only a run with --group or --time has any."""
+        return under("clusters", read_arrays(self.splits_file))
+
     def read_earlier(self, itself: bool) -> Earlier | None:
         """The rows used by the runs that this one started from and, with `itself`, by this one."""
         arrays = read_arrays(self.splits_file)
@@ -132,6 +136,9 @@ class RunFolder:
             "hashes": dataset.hashes,
             "source_rows": dataset.rows.read_source_rows(),
         }
+        for split, rows in (("validation", dataset.validation), ("test", dataset.test)):
+            if (clusters := rows.read_clusters()) is not None:
+                arrays[f"clusters/{split}"] = clusters
         if earlier := dataset.earlier:
             arrays |= {"earlier/hashes": earlier.hashes, "earlier/folds": earlier.folds}
         write_arrays(self.splits_file, arrays)

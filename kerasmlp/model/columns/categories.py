@@ -3,12 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
 
 from kerasmlp.model.backend import Arrays, Backend, Tensor
-from kerasmlp.model.columns.kind import Encoded, Kind, Start, join, positions_of, rounded_up
+from kerasmlp.model.columns.kind import Encoded, Kind, Start, positions_of, rounded_up
 from kerasmlp.model.labels import meaning
 from kerasmlp.model.rows import Rows
 from kerasmlp.model.schema import Column, Schema
@@ -31,9 +32,9 @@ class Categories(Kind):
     def fit(cls, rows: Rows) -> tuple[Self, dict[int, Column]] | None:
         positions, columns = positions_of(rows.schema, "category"), {}
         for position in positions.tolist():
-            seen = np.flatnonzero(np.bincount(rows.values[rows.index, position].astype(np.intp)))
-            levels = tuple(sorted({rows.texts[position][index] for index in seen}))
-            columns[position] = replace(rows.schema.columns[position], levels=levels)
+            counts, texts = np.bincount(rows.values[rows.index, position].astype(np.intp)), rows.texts[position]
+            levels = tuple(sorted({texts[index] for index in np.flatnonzero(counts)}))
+            columns[position] = replace(rows.schema.columns[position], levels=levels, commonest=texts[counts.argmax()])
         missing = np.array([column.levels[0] == "" for column in columns.values()], int)
         return (cls(positions, missing), columns) if columns else None
 
@@ -100,13 +101,13 @@ class Categories(Kind):
         return Encoded(features)
 
     def prepare_in_keras(self, keras: Any, raw: Any, schema: Schema) -> dict[str, Tensor]:
-        codes = [
-            keras.layers.StringLookup(vocabulary=list(schema.columns[position].levels), oov_token=UNSEEN_LEVEL)(
-                raw[position]
-            )
-            for position in self.positions
-        ]
-        return {"codes": keras.ops.cast(join(keras, codes), "int32")}
+        # Two lookups serve any number of columns: of a text among all levels, and of that with its column's number.
+        levels, count = [schema.columns[position].levels for position in self.positions], len(self.positions)
+        texts = {text: number for number, text in enumerate(dict.fromkeys(chain(*levels)), 1)}
+        pairs = [texts[text] * count + index for index, column in enumerate(levels) for text in column]
+        numbers = keras.layers.StringLookup(vocabulary=list(texts), oov_token=UNSEEN_LEVEL)(raw(self.positions))
+        found = keras.layers.IntegerLookup(vocabulary=pairs)(numbers * count + np.arange(count))
+        return {"codes": keras.ops.cast(keras.ops.maximum(found - np.cumsum([0, *map(len, levels[:-1])]), 0), "int32")}
 
     def input_dtypes(self) -> dict[int, str]:
         return dict.fromkeys(self.positions.tolist(), "string")
