@@ -31,7 +31,7 @@ def train(config: Config) -> str | None:
 
 def train_folder(config: Config, given: Given | None = None) -> RunFolder | None:
     """Train on the data that `config` names, or on examples from Python. Only the chief gets the folder back."""
-    with starting_tensorflow(bfloat16=config.precision == "bfloat16"):
+    with starting_tensorflow():
         config, dataset = planning.load(config, given)
         for line in dataset.schema.account:
             note(line)
@@ -47,6 +47,7 @@ def carry_out(intent: Intent, score_test: bool = True) -> RunFolder | None:
 
     config = intent.config
     cluster = connect(config)
+    cluster.refuse_if_too_large(intent.plan)
     with cluster.explaining_failures(), ExitStack() as stack:
         folder = RunFolder(config.model_dir) if config.model_dir else None
         if folder and cluster.is_chief and not _is_complete(folder):

@@ -43,7 +43,7 @@ def fit(
     cluster = cluster or connect(Config())
     trainer = Trainer(plan, cluster, observers, checkpoint or Checkpoint(), [] if signals is None else signals)
     # NumPy's idle threads spin, on the cores that XLA needs.
-    with cluster.explaining_failures(), threadpool_limits(1, "blas"):
+    with cluster.explaining_failures(), threadpool_limits(1 if cluster.hardware == "CPU" else None, "blas"):
         networks = recipe.networks if plan.first else _worth_keeping(trainer, probes.with_time_settled(trainer))
         transfer = probes.transfer(trainer, networks[0])
         folds = range(max(1, splits.count))

@@ -41,6 +41,8 @@ class Learner:
         self.steps = job.network.epochs * job.steps_per_epoch
         # The time of this epoch's calls so far.
         self.seconds = 0.0 if progress.history else self.plan.projection_seconds
+        # Of this epoch. The host counts them too, since asking a GPU means waiting for it.
+        self.rows_done = int(progress.state.get("step", 0)) % job.steps_per_epoch * job.batch_size
         if not self.is_done:
             scalars = {name: np.float32(value) for name, value in (job.network.scalars | {"steps": self.steps}).items()}
             self.constants = self.loop.place(self.first.constants | scalars | {"seed": np.int64(job.seed)})
@@ -77,16 +79,16 @@ class Learner:
         """Finish the next epoch, or as much of it as comes before a request to stop."""
         job, size = self.job, self.steps_per_call * self.job.batch_size
         order = job.train[epoch_order(job.seed, self.epochs + 1, len(job.train))]
-        done = (int(self.state["step"]) - self.epochs * job.steps_per_epoch) * job.batch_size
-        for first in range(done, len(order), size):
+        for first in range(self.rows_done, len(order), size):
             if should_stop():
                 return
             started = time.perf_counter()
             self.state = self._call(order[first : first + size])
-            sums = self.state["sums"].numpy()
+            sums, self.rows_done = self.state["sums"].numpy(), first + size
             self.seconds += time.perf_counter() - started
         self.state |= self.loop.place({"sums": np.zeros_like(sums)})
-        self._record(*(sums[:2] / sums[2]).tolist())
+        self.rows_done = 0
+        self._record(*(sums[:2] / (sums[2] or 1)).tolist())
 
     def snapshot(self) -> Progress:
         state = {} if self.is_done else {name: np.asarray(tensor.numpy()) for name, tensor in self.state.items()}

@@ -15,10 +15,14 @@ Names = list[list[str]]
 
 
 class Loop:
-    """Runs `step` over batches. It holds no state, so members share it, from any number of threads."""
+    """Runs `step` over batches. It holds no state, so members share it, from any number of threads.
 
-    def __init__(self, step: Step, device: str) -> None:
-        self.step, self.device = step, device
+    A GPU's host waits at every step to learn whether to go on, unless the count is a constant. So with `fixed_trips`
+    every call takes `most` steps, and drops the results of the spare ones.
+    """
+
+    def __init__(self, step: Step, device: str, fixed_trips: bool = False) -> None:
+        self.step, self.device, self.fixed_trips = step, device, fixed_trips
         self.compiled: dict[tuple, Any] = {}
         self.tracing = threading.Lock()
 
@@ -48,9 +52,13 @@ class Loop:
 
             def one_step(index: tf.Tensor, state: Tensors) -> tuple[tf.Tensor, Tensors]:
                 batch = Batch.take(data, tf.gather(order["batches"], index), 0, order["batches"].shape[1])
-                return index + 1, self.step.update(state, constants, *self.step.gradients(state, constants, batch))
+                new = self.step.update(state, constants, *self.step.gradients(state, constants, batch))
+                if self.fixed_trips:
+                    new = {name: tf.where(index < order["steps"], new[name], state[name]) for name in new}
+                return index + 1, new
 
-            state = tf.while_loop(lambda index, _: index < order["steps"], one_step, (tf.zeros((), tf.int64), state))[1]
+            trips = order["batches"].shape[0] if self.fixed_trips else order["steps"]
+            state = tf.while_loop(lambda index, _: index < trips, one_step, (tf.zeros((), tf.int64), state))[1]
             return [state[name] for name in names[0]]
 
         return tf.function(run_steps, jit_compile=True, autograph=False)

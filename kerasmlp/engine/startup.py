@@ -1,6 +1,7 @@
 """Starting TensorFlow quickly and quietly. A program that has imported it already keeps its own settings."""
 
 import gc
+import importlib
 import os
 import re
 import sys
@@ -14,45 +15,52 @@ from kerasmlp.console import held_back
 
 # TensorFlow and Keras import these wherever they are installed, for features that are not used here.
 UNUSED_MODULES = ("jax", "matplotlib", "pandas", "scipy", "sklearn", "torch", "IPython")
+# The parts of Keras that are of no use without them, and so are imported again if the program asks for them.
+DEFERRED_PARTS = ("visualization", "wrappers")
 # Information lines, and the complaint of a machine that has no NVIDIA driver or device at all.
 KNOWN_NOISE = re.compile(
-    r"^(I\d{4} .*|.*before absl::InitializeLog.*"
+    r"^((I\d{4}|[-\d]+ [:.\d]+ I) .*|To enable the following instructions.*|.*before absl::InitializeLog.*"
     r"|.*failed call to cuInit: .*(UNKNOWN ERROR \(303\)|CUDA_ERROR_NO_DEVICE).*"
     r"(\n=== Source Location.*(\n\S+:\d+)*\n)?)\n",
     re.MULTILINE,
 )
 
 
-def start_tensorflow(bfloat16: bool = False) -> None:
+def start_tensorflow() -> None:
     if "tensorflow" in sys.modules:
         return
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
-    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
-    xla_flags = ["--xla_cpu_prefer_vector_width=512"]
-    if bfloat16:
-        # oneDNN's bfloat16 products are faster than XLA's own, and its float32 ones are not.
-        xla_flags += ["--xla_cpu_use_onednn=true", "--xla_cpu_experimental_onednn_custom_call=true"]
-    os.environ["XLA_FLAGS"] = " ".join([*xla_flags, os.environ.get("XLA_FLAGS", "")])
-    # The import makes a million objects that live to the end; looking for garbage among them is wasted time.
-    gc.disable()
     # C++ logs these lines before any log level applies.
-    with held_back(lambda text: KNOWN_NOISE.sub("", text)), _hidden():
-        import keras  # noqa: F401
+    with held_back(lambda text: KNOWN_NOISE.sub("", text)), _uncollected(), _hidden():
+        import keras
         import tensorflow as tf
 
-        tf.config.list_physical_devices()
-    gc.freeze()
-    gc.enable()
+        for gpu in tf.config.list_physical_devices("GPU"):
+            tf.config.experimental.set_memory_growth(gpu, True)
+    _defer_parts(keras)
 
 
 @contextmanager
-def starting_tensorflow(bfloat16: bool = False) -> Iterator[None]:
+def starting_tensorflow() -> Iterator[None]:
     """Start TensorFlow in another thread while the block reads its data."""
     with ThreadPoolExecutor(1) as pool:
-        started = pool.submit(start_tensorflow, bfloat16)
+        started = pool.submit(start_tensorflow)
         yield
         started.result()
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """The import makes a million objects that live to the end; looking for garbage among them is wasted time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+        gc.freeze()
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @contextmanager
@@ -70,3 +78,17 @@ def _hidden() -> Iterator[None]:
         yield
     finally:
         sys.meta_path.remove(finder)  # type: ignore[arg-type]
+
+
+def _defer_parts(keras: Any) -> None:
+    def on_use(name: str) -> Any:
+        if name not in DEFERRED_PARTS:
+            raise AttributeError(f"module 'keras' has no attribute {name!r}")
+        return importlib.import_module(f"keras.{name}")
+
+    for name in list(sys.modules):
+        if re.match(rf"keras\.(src\.)?({'|'.join(DEFERRED_PARTS)})\b", name):
+            del sys.modules[name]
+    for part in DEFERRED_PARTS:
+        delattr(keras, part)
+    keras.__getattr__ = on_use
