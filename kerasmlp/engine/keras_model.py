@@ -1,7 +1,7 @@
 """A `Model` as a Keras model of stock layers, which takes raw values and which plain Keras loads."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ class KerasBackend(Backend):
 
     ops = keras.ops
 
-    def __init__(self, member: Member, prefix: str) -> None:
+    def __init__(self, member: Member, prefix: str = "") -> None:
         self.arrays, self.prefix = member.arrays, prefix
 
     def floats(self, values: Tensor) -> Tensor:
@@ -33,18 +33,15 @@ class KerasBackend(Backend):
         return _applied(layer, rows, self[name])
 
     def bag(self, name: str, rows: Tensor, factors: Tensor) -> Tensor:
-        if rows is not None:
-            return super().bag(name, rows, factors)
-        layer = keras.layers.Dense(
-            self[name].shape[1], use_bias=False, kernel_initializer="zeros", name=self._name(name)
-        )
-        return _applied(layer, factors, self[name])
+        """With no `rows`, the factors are a dense matrix with a column for each row of the table."""
+        return self.product(name, factors, self[name]) if rows is None else super().bag(name, rows, factors)
 
     def dense(self, name: str, inputs: Tensor) -> Tensor:
-        kernel, bias = self[f"{name}/kernel"], self[f"{name}/bias"]
-        return _applied(
-            keras.layers.Dense(len(bias), kernel_initializer="zeros", name=self._name(name)), inputs, kernel, bias
-        )
+        return self.product(name, inputs, self[f"{name}/kernel"], self[f"{name}/bias"])
+
+    def product(self, name: str, inputs: Tensor, kernel: Tensor, *bias: Tensor) -> Tensor:
+        layer = keras.layers.Dense(kernel.shape[1], None, bool(bias), "zeros", name=self._name(name))
+        return _applied(layer, inputs, kernel, *bias)
 
     def activate(self, activation: str, values: Tensor) -> Tensor:
         return values if activation == "linear" else getattr(keras.ops, activation)(values)
@@ -60,27 +57,17 @@ def _applied(layer: keras.Layer, inputs: Tensor, *weights: np.ndarray) -> Tensor
     return layer(inputs)
 
 
-def to_keras(model: Model) -> keras.Model:
-    """Pictures give a Sequential. A table's model takes a dict of its columns."""
-    if isinstance(pixels := model.kinds[0], Pixels) and not model.head.needs_float64:
-        return _sequential(model, pixels)
-    with _allowing_renamed_inputs():
-        try:
-            return _functional(model, "")
-        except ValueError:
-            # A column has the name of a layer. Keras numbers its own layers anew, and ours get a prefix.
-            return _functional(model, "network_")
-
-
-def outputs_from(model: Model, prepared: Mapping[str, Tensor], prefix: str = "") -> Tensor:
+def outputs_from(
+    model: Model, prepared: Mapping[str, Tensor], backend_of: Callable[[Member, str], KerasBackend] = KerasBackend
+) -> Tensor:
     """The members' weighted mean under the head's link, short of its offset if that needs float64."""
-    raws, head = [], model.head
-    for member in model.members:
-        backend = KerasBackend(member, prefix + (f"{member.name}_{member.fold + 1}_" if len(model.members) > 1 else ""))
+    raws, head, members = [], model.head, model.members
+    for member in members:
+        backend = backend_of(member, f"{member.name}_{member.fold + 1}_" * (len(members) > 1))
         raws.append(forward(backend, model.kinds, prepared, member.activation)[-1])
     if len(raws) > 1:
-        shares = np.array([member.share for member in model.members], np.float32)
-        raws = [keras.ops.sum(keras.ops.stack(raws, axis=2) * shares, axis=2)]
+        shares = np.array([member.share for member in members], np.float32)
+        raws = [keras.ops.sum(keras.ops.stack(raws, axis=2) * (shares / shares.sum()), axis=2)]
     outputs = backend.activate(head.activation, raws[0]) * head.scale
     return outputs + head.offset if head.offset and not head.needs_float64 else outputs
 
@@ -93,22 +80,56 @@ def input_dtypes(model: Model) -> list[str]:
     return [special.get(position, "float32") for position in range(len(model.schema.columns))]
 
 
-def _functional(model: Model, prefix: str) -> keras.Model:
-    schema, dtypes = model.schema, input_dtypes(model)
-    inputs: Any
-    if schema.columns:
-        names = _layer_names([column.name for column in schema.columns])
-        raw = [keras.Input((1,), dtype=dtype, name=name) for dtype, name in zip(dtypes, names, strict=True)]
-        inputs = {column.name: tensor for column, tensor in zip(schema.columns, raw, strict=True)}
-    else:
-        raw = inputs = keras.Input(schema.input_shape, dtype=dtypes[0], name="inputs")
-    prepared = {
-        name: tensor for kind in model.kinds for name, tensor in kind.prepare_in_keras(keras, raw, schema).items()
-    }
-    outputs = outputs_from(model, prepared, prefix)
+def build(model: Model) -> tuple[keras.Model, list[list[int]]]:
+    """Pictures give a Sequential. A table's model takes blocks of columns, whose positions are returned too."""
+    if isinstance(pixels := model.kinds[0], Pixels):
+        return _sequential(model, pixels), []
+    schema, dtypes, ops = model.schema, input_dtypes(model), keras.ops
+    inputs = [] if schema.columns else [keras.Input(schema.input_shape, dtype=dtypes[0], name="inputs")]
+    blocks = []
+
+    def raw(positions: np.ndarray) -> Tensor:
+        if not schema.columns:
+            flat = ops.reshape(inputs[0], (-1, int(np.prod(schema.input_shape))))
+            return flat if len(positions) == flat.shape[1] else ops.take(flat, positions, axis=1)
+        blocks.append(positions.tolist())
+        inputs.append(keras.Input((len(positions),), dtype=dtypes[positions[0]]))
+        # `_with_an_input_per_column` gives this operation the columns in place of the block.
+        return ops.concatenate(inputs[-1:], axis=1)
+
+    prepared = [kind.prepare_in_keras(keras, raw, schema) for kind in model.kinds]
+    outputs = outputs_from(model, {name: tensor for part in prepared for name, tensor in part.items()})
     if model.head.needs_float64:
-        outputs = keras.ops.add(keras.ops.cast(outputs, "float64"), np.array([model.head.offset]))
-    return keras.Model(inputs, outputs, name="table_model" if schema.columns else "network")
+        outputs = ops.cast(outputs, "float64") + np.array([model.head.offset])
+    return keras.Model(inputs if blocks else inputs[0], outputs, name="table_model" if blocks else "network"), blocks
+
+
+def _with_an_input_per_column(network: keras.Model, blocks: list[list[int]], columns: list[str]) -> dict[str, Any]:
+    """The network's configuration with a dict of columns for its input.
+
+    Keras takes time quadratic in the number of inputs to build a model, so they are written in afterwards.
+    """
+    names = _layer_names(columns)
+    taken = set(names)
+    for operation in network.operations:
+        while operation.name in taken:
+            operation.name += "_"
+    config = network.get_config()
+    layers = {layer["name"]: layer for layer in config["layers"]}
+    by_block = {name: block for (name, *_), block in zip(config["input_layers"], blocks, strict=True)}
+    inputs = []
+    for layer in config["layers"]:
+        if layer["class_name"] == "Concatenate":
+            tensors = layer["inbound_nodes"][0]["args"][0]
+            tensor = tensors[0]["config"]
+            if (source := tensor["keras_history"][0]) in by_block:
+                template, sample = layers.pop(source), tensors.pop()
+                for name in (names[position] for position in by_block[source]):
+                    own = {"name": name, "batch_shape": (None, 1)}
+                    inputs.append(template | {"name": name, "config": template["config"] | own})
+                    tensors.append(sample | {"config": tensor | {"shape": (None, 1), "keras_history": [name, 0, 0]}})
+    keys = {column: [name, 0, 0] for column, name in zip(columns, names, strict=True)}
+    return config | {"layers": [*inputs, *layers.values()], "input_layers": keys}
 
 
 def _sequential(model: Model, pixels: Pixels) -> keras.Sequential:
@@ -121,37 +142,40 @@ def _sequential(model: Model, pixels: Pixels) -> keras.Sequential:
     *weights, kernel, bias = (
         member.weights[f"{name}/{part}"] for name in member.kernels for part in ("kernel", "bias")
     )
-    if head.activation == "linear":
+    if head.activation == "linear" and not head.needs_float64:
         kernel, bias = kernel * head.scale, bias * head.scale + head.offset
     else:
+        dtype = "float64" if head.needs_float64 else "float32"
         network.add(keras.layers.Activation(head.activation, name="link"))
-        network.add(keras.layers.Rescaling(head.scale, head.offset, name="units"))
+        network.add(keras.layers.Rescaling(head.scale, np.array([head.offset]), dtype=dtype, name="units"))
     network.set_weights([*weights, kernel, bias])
     return network
 
 
 def _layer_names(columns: list[str]) -> list[str]:
-    taken: dict[str, None] = {}
+    """A layer's name cannot hold a slash."""
+    names, taken = [], set(columns)
     for column in columns:
         name = column.replace("/", "_")
-        while name in taken:
+        while name != column and name in taken:
             name += "_"
-        taken[name] = None
-    return list(taken)
+        taken.add(name)
+        names.append(name)
+    return names
 
 
 def save_keras(model: Model, path: Path) -> None:
-    with _allowing_renamed_inputs(), files.atomic(path) as draft:
-        to_keras(model).save(draft)
+    network, blocks = build(model)
+    if blocks:
+        config = _with_an_input_per_column(network, blocks, [column.name for column in model.schema.columns])
+        network.get_config = lambda: config
+    with files.atomic(path) as draft:
+        network.save(draft)
 
 
 def load_keras(path: Path) -> keras.Model:
     if not archives.is_whole(path):
         raise UserError(f"{path} is missing or damaged. {archives.MEND}")
-    with _allowing_renamed_inputs():
+    # Keras warns where a layer's name differs from the dict's key, but goes by the key.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
         return keras.models.load_model(path.absolute())
-
-
-def _allowing_renamed_inputs() -> warnings.catch_warnings:
-    """A layer's name cannot hold a slash. Keras warns where it differs from the dict's key, but goes by the key."""
-    return warnings.catch_warnings(action="ignore", category=UserWarning)

@@ -71,6 +71,7 @@ class Texts(Kind):
             length = rounded_up(len(rarity))
             member.constants[f"terms_{index}/rarity"] = np.pad(rarity, (0, length - len(rarity)))[:, None]
             member.weights[f"terms_{index}/table"] = np.zeros((length, member.first_width), np.float32)
+        member.add_features(self.positions)
 
     @staticmethod
     def encode(backend: Backend, inputs: Mapping[str, Tensor]) -> Encoded:
@@ -78,14 +79,14 @@ class Texts(Kind):
         for name in sorted(name for name in inputs if name.startswith("terms_")):
             rarity = ops.squeeze(backend.lookup(f"{name}/rarity", inputs[name]), axis=2)
             norm = ops.sqrt(ops.sum(ops.square(rarity), axis=1, keepdims=True) + 1.0)
-            bags.append(backend.bag(f"{name}/table", inputs[name], rarity / norm))
+            bags.append(backend.bag(f"{name}/table", inputs[name], backend.thinned(rarity / norm)))
             sizes.append(ops.log(norm) * 0.5 - 1.5)
         return Encoded(sizes, bags)
 
     def prepare_in_keras(self, keras: Any, raw: Any, schema: Schema) -> dict[str, Tensor]:
         vocabularies = (list(schema.columns[position].levels) for position in self.positions)
         layers = (keras.layers.TextVectorization(ngrams=2, vocabulary=vocabulary) for vocabulary in vocabularies)
-        return {f"terms_{index}": layer(raw[self.positions[index]]) for index, layer in enumerate(layers)}
+        return {f"terms_{index}": layer(raw(self.positions[[index]])) for index, layer in enumerate(layers)}
 
     def input_dtypes(self) -> dict[int, str]:
         return dict.fromkeys(self.positions.tolist(), "string")
@@ -128,13 +129,17 @@ class Sparse(Kind):
 
     def start(self, member: Start, schema: Schema) -> None:
         member.constants["sparse/scale"] = self.scale
+        member.add_features(np.array([-1]))
         member.weights["sparse/table"] = np.zeros((len(self.positions), member.first_width), np.float32)
 
     @staticmethod
     def encode(backend: Backend, inputs: Mapping[str, Tensor]) -> Encoded:
         amounts = inputs["amounts"] * backend["sparse/scale"]
         # The first Dense layer needs an input, and a constant one keeps the linear model linear.
-        return Encoded([amounts[:, :1] * 0.0], [backend.bag("sparse/table", inputs.get("entries"), amounts)])
+        return Encoded(
+            [amounts[:, :1] * 0.0], [backend.bag("sparse/table", inputs.get("entries"), backend.thinned(amounts))]
+        )
 
     def prepare_in_keras(self, keras: Any, raw: Any, schema: Schema) -> dict[str, Tensor]:
-        return {"amounts": keras.ops.take(raw, self.positions.astype(np.int32), axis=1)}
+        amounts = raw(self.positions)
+        return {"amounts": keras.ops.where(keras.ops.equal(amounts, amounts), amounts, 0.0)}

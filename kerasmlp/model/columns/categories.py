@@ -16,9 +16,11 @@ from kerasmlp.model.schema import Column, Schema
 
 # No level can equal this, since readers trim the space around a level.
 UNSEEN_LEVEL = " unseen "
-INNER_FOLDS = 5
+INNER_FOLDS = 10
+MOST_MEANS = 8
+COUNT_FACTOR, FIRST_EMBEDDINGS = 0.5, 0.05
 # A level's target mean counts this many rows of the overall mean besides its own.
-PRIOR_ROWS = 5
+PRIOR_ROWS = 10
 
 
 @dataclass(frozen=True)
@@ -57,31 +59,43 @@ class Categories(Kind):
         pieces = [self.prepare(piece, piece.read_features(), schema, training=True) for piece in rows.pieces()]
         codes, folds = (np.concatenate([piece[name] for piece in pieces]) for name in ("codes", "inner_folds"))
         sizes = np.array([len(schema.columns[position].levels) for position in self.positions])
+        counts = [np.bincount(codes[:, index], minlength=size + 1) for index, size in enumerate(sizes)]
+        for position, column, count in (
+            zip(self.positions.tolist(), codes.T, counts, strict=True) if network.relevance else ()
+        ):
+            explained = sum(np.square(np.bincount(column, signal, len(count))) for signal in member.signals.T)
+            member.gains[position] = max(0.0, (explained / np.maximum(count, 1)).sum() - np.count_nonzero(count) + 1)
         # A level that only other members see matches no row here, so it stays as unknown as a new one.
-        levels = [
-            (index, code if count else -1)
-            for index in np.flatnonzero(sizes <= network.most_one_hot)
-            for code, count in enumerate(np.bincount(codes[:, index], minlength=sizes[index] + 1)[1:], 1)
-        ]
-        if levels:
+        small = np.flatnonzero(sizes <= network.most_one_hot)
+        if levels := [
+            (index, code if count else -1) for index in small for code, count in enumerate(counts[index][1:], 1)
+        ]:
             padding = [(0, -1)] * (rounded_up(len(levels), 8) - len(levels) if network.hidden else 0)
             columns, wanted = np.array(levels + padding, np.int32).T
             member.constants |= {"categories/level_columns": columns, "categories/level_codes": wanted}
+            member.add_features(self.positions[columns])
         if not len(large := np.flatnonzero(sizes > network.most_one_hot)):
             return
-        offsets = np.cumsum([0, *(sizes[large] + 1)])
-        length = rounded_up(int(offsets[-1]))
-        overall, crossed = _statistics(
-            codes[:, large] + offsets[:-1], folds, member.signals, rows.read_weights(), length
+        offsets, signals = np.cumsum([0, *(sizes[large] + 1)]), member.signals[:, :MOST_MEANS]
+        found = [
+            _statistics(codes[:, index], folds[:, 0], signals, rows.read_weights(), sizes[index] + 1) for index in large
+        ]
+        spare = rounded_up(int(offsets[-1])) - offsets[-1]
+        overall, crossed = (
+            np.pad(np.concatenate(side), [(0, spare), (0, 0), (0, 0)]) for side in zip(*found, strict=True)
         )
         member.constants |= {
             "categories/large_columns": large.astype(np.int32),
             "categories/offsets": offsets[:-1].astype(np.int32),
-            "categories/statistics": overall,
-            "categories/crossed_statistics": crossed,
+            "categories/statistics": overall[:, 0],
+            "categories/crossed_statistics": crossed.reshape(-1, crossed.shape[2]),
         }
+        member.add_features(self.positions[large].repeat(overall.shape[2]))
         if network.embedding:
-            member.weights["categories/embeddings"] = np.zeros((length, network.embedding), np.float32)
+            seen = np.pad(np.concatenate([counts[index] for index in large]) > 0, (0, spare))[:, None]
+            drawn = member.random.normal(0, FIRST_EMBEDDINGS, (len(seen), network.embedding))
+            member.weights["categories/embeddings"] = (seen * drawn).astype(np.float32)
+            member.add_features(np.full(len(large) * network.embedding, -1))
 
     @staticmethod
     def encode(backend: Backend, inputs: Mapping[str, Tensor]) -> Encoded:
@@ -96,7 +110,7 @@ class Categories(Kind):
             else:
                 found = [backend.lookup("categories/statistics", rows)]
             if "categories/embeddings" in backend:
-                found.append(backend.lookup("categories/embeddings", rows))
+                found.append(backend.thinned(backend.lookup("categories/embeddings", rows)))
             features += [ops.reshape(part, (-1, part.shape[1] * part.shape[2])) for part in found]
         return Encoded(features)
 
@@ -128,19 +142,20 @@ def _index(levels: tuple[str, ...], loose: bool) -> dict[Any, int]:
 
 
 def _statistics(
-    levels: np.ndarray, folds: np.ndarray, signals: np.ndarray, weights: np.ndarray, length: int
+    codes: np.ndarray, folds: np.ndarray, signals: np.ndarray, weights: np.ndarray, levels: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each level's log count and target means: from all the rows, and from all but each inner fold's."""
-    cells = (levels * INNER_FOLDS + folds).ravel()
+    """By level and inner fold, the standardised log count and target means: from all rows, and from the other folds'."""
     weights = weights / weights.mean()
-    columns = (np.repeat(column, levels.shape[1]) for column in (weights, *(signals.T * weights)))
-    sums = np.stack([np.bincount(cells, column, length * INNER_FOLDS) for column in columns], axis=1)
-    sums = sums.reshape(length, INNER_FOLDS, -1)
+    columns = (weights, *(signals.T * weights))
+    sums = np.stack([np.bincount(codes * INNER_FOLDS + folds, column, levels * INNER_FOLDS) for column in columns], 1)
+    sums = sums.reshape(levels, INNER_FOLDS, -1)
     total = sums.sum(axis=1, keepdims=True)
-
-    def summary(sums: np.ndarray) -> np.ndarray:
-        counts = sums[..., :1].clip(min=0)
-        figures = np.concatenate([np.log1p(counts) / 3 - 1, sums[..., 1:] / (counts + PRIOR_ROWS)], axis=2)
-        return figures.reshape(-1, sums.shape[2]).astype(np.float32)
-
-    return summary(total * (1 - 1 / INNER_FOLDS)), summary(total - sums)
+    overall, crossed = (
+        np.concatenate([np.log1p(each[..., :1].clip(min=0)), each[..., 1:] / (each[..., :1] + PRIOR_ROWS)], axis=2)
+        for each in (total, (total - sums) * INNER_FOLDS / (INNER_FOLDS - 1))
+    )
+    seen = crossed[codes, folds]
+    scale = np.array([COUNT_FACTOR] + [1.0] * signals.shape[1]) / (seen.std(axis=0) + 0.01)
+    return ((overall - seen.mean(axis=0)) * scale).astype(np.float32), ((crossed - seen.mean(axis=0)) * scale).astype(
+        np.float32
+    )

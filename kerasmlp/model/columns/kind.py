@@ -13,6 +13,9 @@ from kerasmlp.model.schema import Column, Schema
 from kerasmlp.settings.recipe import Network
 
 SAMPLE_VALUES = 4_000_000
+# Where no column clearly gains more than this, all count alike.
+CHANCE = 0.5
+FAINTEST = 0.1
 
 
 class Encoded(NamedTuple):
@@ -25,16 +28,34 @@ class Encoded(NamedTuple):
 
 @dataclass
 class Start:
-    """A member before training. Each kind reads the first five fields and adds its arrays to the rest."""
+    """A member before training. Each kind reads the first six fields and adds to the rest."""
 
     network: Network
     rows: Rows
     # The rows' targets as a few standardised columns.
     signals: np.ndarray
+    # What turns those into raw outputs, and the width of the first layer.
+    gain: float
     first_width: int
     random: np.random.Generator
     constants: Arrays = field(default_factory=dict)
     weights: Arrays = field(default_factory=dict)
+    # Sizes that the first fold settled for the others.
+    shapes: dict[str, int] = field(default_factory=dict)
+    # By column: how much of the targets it explains alone.
+    gains: dict[int, float] = field(default_factory=dict)
+    # By feature, in the order of `encode`: its column, and the scale at which the first layer learns it.
+    features: list[tuple[int, float]] = field(default_factory=list)
+
+    def add_features(self, positions: np.ndarray, factor: float = 1.0) -> None:
+        self.features += [(position, factor) for position in positions.tolist()]
+
+    def input_factors(self) -> np.ndarray:
+        """Columns that say little alone start faint, so the network ignores them unless they prove useful."""
+        most = max(self.gains.values(), default=0.0) + CHANCE
+        shares = np.array([(self.gains.get(position, most) + CHANCE) / most for position, _ in self.features])
+        factors = np.array([factor for _, factor in self.features])
+        return (factors * np.maximum(shares**self.network.relevance, FAINTEST)).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -63,7 +84,7 @@ class Kind(ABC):
 
     @abstractmethod
     def prepare_in_keras(self, keras: Any, raw: Any, schema: Schema) -> dict[str, Tensor]:
-        """`prepare` in stock layers. `raw` is a table's inputs by position, or any other source's one input."""
+        """`prepare` in stock layers. `raw(positions)` gives those columns, which share a type, side by side."""
 
     def input_dtypes(self) -> dict[int, str]:
         """The type that `model.keras` takes for each column, where it is not float32."""
@@ -91,7 +112,3 @@ def rounded_up(count: int, least_step: int = 1) -> int:
     """A size at most an eighth larger, so that other rows of one table mostly reuse a compilation."""
     step = max(least_step, 1 << max(0, count.bit_length() - 4))
     return -(-count // step) * step
-
-
-def join(keras: Any, tensors: list[Tensor]) -> Tensor:
-    return keras.ops.concatenate(tensors, axis=1) if len(tensors) > 1 else tensors[0]

@@ -9,7 +9,7 @@ import numpy as np
 
 from kerasmlp.model.backend import Arrays, Backend, Tensor
 from kerasmlp.model.columns import bins
-from kerasmlp.model.columns.kind import Encoded, Kind, Start, join, positions_of, sample_of, take_columns
+from kerasmlp.model.columns.kind import Encoded, Kind, Start, positions_of, rounded_up, sample_of, take_columns
 from kerasmlp.model.rows import Rows
 from kerasmlp.model.schema import Column, Schema
 
@@ -25,6 +25,7 @@ SENTINEL_GAP = 1000
 CLEARLY_OUTSIDE = 0.25
 CYCLE_DAYS = {"number": (), "time": (1.0,), "date": (1.0, 7.0, 365.25)}
 MOST_WAVES = 1024
+VALUE_FACTOR, WAVE_FACTOR = 1.5, 0.5
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ class Numbers(Kind):
     # Values this far from the median count as missing.
     reach: np.ndarray
     has_missing: np.ndarray
+    # Whether any value lies between the two ends.
+    has_between: np.ndarray
 
     @classmethod
     def fit(cls, rows: Rows) -> tuple[Self, dict[int, Column]] | None:
@@ -64,7 +67,9 @@ class Numbers(Kind):
         spread = np.where(high > low, spread, np.inf)
         ranges = zip(positions.tolist(), np.nan_to_num(low).tolist(), np.nan_to_num(high).tolist(), strict=True)
         columns = {} if whole else {i: replace(schema.columns[i], low=least, high=most) for i, least, most in ranges}
-        return cls(positions, origin, median - origin, spread, low - origin, high - origin, reach, missing), columns
+        between = ((low < sample) & (sample < high)).any(axis=0)
+        figures = (median - origin, spread, low - origin, high - origin, reach, missing, between)
+        return cls(positions, origin, *figures), columns
 
     def prepare(self, rows: Rows, values: Any, schema: Schema, training: bool) -> Arrays:
         numbers = take_columns(values, self.positions)
@@ -93,20 +98,53 @@ class Numbers(Kind):
             # Past the training rows a network's guess at a trend is arbitrary, so it holds the last level it saw.
             times = scaled[:, clock]
             bounds[:, clock] = [[times.min()], [times.max()]] if network.time != "ignored" else 0
-            slope = np.linalg.lstsq(times - times.mean(), member.signals[chosen, :1])[0] * (network.time == "trend")
+            slope = (
+                np.linalg.lstsq(times - times.mean(), member.signals[chosen, :1])[0]
+                * (network.time == "trend")
+                * member.gain
+            )
             arrays |= {"clock": np.array(clock), "trend": slope[0]}
         arrays |= {"least": bounds[0], "most": bounds[1]}
+        member.add_features(self.positions, VALUE_FACTOR)
+        member.add_features(self.positions[arrays["flagged"]])
         if network.hidden:
-            arrays["squash"] = np.array(SQUASH_LIMIT**-2)
-            arrays |= bins.fit(np.clip(scaled, *bounds), member.signals[chosen], network.bins)
-            arrays |= self._cycles(numbers, schema)
-        for name, values in arrays.items():
-            if values.size:
-                member.constants[f"numbers/{name}"] = _narrowed(values)
-        if waves := min(network.waves, MOST_WAVES // len(centre)):
-            shape = (len(centre), waves)
-            member.weights["numbers/frequencies"] = member.random.normal(0, network.frequency, shape).astype(np.float32)
-            member.weights["numbers/phases"] = member.random.uniform(-np.pi, np.pi, shape).astype(np.float32)
+            arrays |= {"squash": np.array(SQUASH_LIMIT**-2)} | self._bins(member, np.clip(scaled, *bounds), chosen)
+            arrays |= self._cycles(numbers, schema) | self._waves(member)
+            member.add_features(self.positions[arrays["bin_columns"]], network.bin_factor)
+            member.add_features(self.positions[np.tile(arrays["cycle_columns"], 2)])
+            member.add_features(self.positions[arrays["wave_columns"].repeat(network.waves)], WAVE_FACTOR)
+        member.constants |= {f"numbers/{name}": _narrowed(values) for name, values in arrays.items() if values.size}
+
+    def _bins(self, member: Start, scaled: np.ndarray, chosen: np.ndarray) -> Arrays:
+        """Also measure each column's relevance, by the same cuts that give bins their edges."""
+        network, edges, cuts = member.network, [], []
+        if network.relevance or network.bins == "target":
+            signals = member.signals[chosen]
+            cuts = [bins.cuts(values, signals) for values in np.ascontiguousarray(scaled.T)]
+            member.gains |= {
+                int(p): sum(cut.gain for cut in found) for p, found in zip(self.positions, cuts, strict=True)
+            }
+        if network.bins != "none":
+            edges = bins.target_edges(scaled, cuts) if network.bins == "target" else bins.quantile_edges(scaled)
+        arrays = bins.between(scaled, edges)
+        count = len(arrays["bin_low"])
+        # Bins that do nothing bring every fold to one shape, which is compiled once.
+        shared = member.shapes.setdefault(
+            "bins", rounded_up(int(count * (1.15 if network.bins == "target" else 1)), 32)
+        )
+        return {
+            name: np.pad(values, (0, max(shared, rounded_up(count, 32)) - count)) for name, values in arrays.items()
+        }
+
+    def _waves(self, member: Start) -> Arrays:
+        """Learned cosines (Gorishniy et al., 2022) of the columns that have more than two values."""
+        network, columns = member.network, np.flatnonzero(self.has_between)
+        shape = (len(columns), network.waves)
+        if not 0 < math.prod(shape) <= MOST_WAVES:
+            return {"wave_columns": columns[:0]}
+        member.weights["numbers/frequencies"] = member.random.normal(0, network.frequency, shape).astype(np.float32)
+        member.weights["numbers/phases"] = member.random.random(shape, np.float32)
+        return {"wave_columns": columns}
 
     def _cycles(self, numbers: np.ndarray, schema: Schema) -> Arrays:
         """The days, weeks and years that a column moves within, and for a date goes through more than once."""
@@ -136,29 +174,28 @@ class Numbers(Kind):
         if "numbers/flagged" in backend:
             features.append(1.0 - backend.columns("numbers/flagged", backend.floats(present)))
         if "numbers/bin_columns" in backend:
-            ramps = (backend.columns("numbers/bin_columns", scaled) - backend["numbers/bin_low"]) * backend[
-                "numbers/bin_slope"
-            ]
-            features.append(ops.clip(ramps, 0.0, bins.HEIGHT) - backend["numbers/bin_mean"])
+            rises = backend.columns("numbers/bin_columns", scaled) - backend["numbers/bin_low"]
+            features.append(
+                ops.clip(rises * backend["numbers/bin_slope"], 0.0, bins.HEIGHT) - backend["numbers/bin_mean"]
+            )
         if "numbers/cycle_columns" in backend:
             turns = backend.columns("numbers/cycle_columns", centred) * backend["numbers/cycle_rates"]
-            angles = (turns - ops.floor(turns)) * (2 * math.pi)
-            features += [ops.sin(angles), ops.cos(angles)]
-        if "numbers/frequencies" in backend:
-            angles = ops.expand_dims(values, 2) * backend["numbers/frequencies"] + backend["numbers/phases"]
-            features.append(ops.reshape(ops.cos(angles), (-1, math.prod(angles.shape[1:]))))
+            features += [backend.wave(turns - 0.25), backend.wave(turns)]
+        if "numbers/wave_columns" in backend:
+            turns = ops.expand_dims(backend.columns("numbers/wave_columns", values), 2) * backend["numbers/frequencies"]
+            waves = backend.wave(turns + backend["numbers/phases"])
+            features.append(ops.reshape(waves, (-1, math.prod(waves.shape[1:]))))
         if "numbers/trend" in backend:
             return Encoded(features, trends=[backend.columns("numbers/clock", unbounded) * backend["numbers/trend"]])
         return Encoded(features)
 
     def prepare_in_keras(self, keras: Any, raw: Any, schema: Schema) -> dict[str, Tensor]:
-        def from_origin(values: Tensor, origin: np.ndarray) -> Tensor:
-            return keras.ops.cast(keras.ops.subtract(values, origin), "float32") if origin.any() else values
-
-        if not schema.columns:
-            return {"numbers": from_origin(keras.ops.reshape(raw, (-1, len(self.origin))), self.origin)}
-        columns = [from_origin(raw[position], self.origin[[i]]) for i, position in enumerate(self.positions)]
-        return {"numbers": join(keras, columns)}
+        ops, (plain, fine) = keras.ops, (np.flatnonzero(self.origin == 0), np.flatnonzero(self.origin))
+        if not len(fine):
+            return {"numbers": raw(self.positions)}
+        parts = [ops.cast(raw(self.positions[fine]) - self.origin[fine], "float32")]
+        parts += [ops.cast(raw(self.positions[plain]), "float32")] if len(plain) else []
+        return {"numbers": ops.take(ops.concatenate(parts, axis=1), np.argsort([*fine, *plain]), axis=1)}
 
     def input_dtypes(self) -> dict[int, str]:
         return dict.fromkeys(self.positions[self.origin != 0].tolist(), "float64")

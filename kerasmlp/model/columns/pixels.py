@@ -43,4 +43,4 @@ class Pixels(Kind):
         return Encoded([backend.dense("directions", flat) if "directions/kernel" in backend else flat])
 
     def prepare_in_keras(self, keras: Any, raw: Any, schema: Schema) -> dict[str, Tensor]:
-        return {"pixels": raw}
+        return {"pixels": raw(np.arange(math.prod(schema.input_shape)))}
