@@ -4,7 +4,7 @@ from kerasmlp.commands import planning
 from kerasmlp.console import format_table
 from kerasmlp.model.model import Model
 from kerasmlp.model.summary import layer_table
-from kerasmlp.runs.folder import RunFolder
+from kerasmlp.runs.migration import open_finished
 from kerasmlp.settings.config import Config
 
 # A title, which is empty for a model of one network, and a table of layers.
@@ -13,7 +13,7 @@ Tables = list[tuple[str, list[list[str]]]]
 
 def describe(config: Config) -> str:
     if config.model_dir:
-        model = RunFolder.finished(config.model_dir).read_model()
+        model = open_finished(config.model_dir).read_model()
         tables, total = (
             model_tables(model),
             f"{len(model.members)} members, with {model.parameters:,} parameters in all.",

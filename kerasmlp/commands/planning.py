@@ -9,7 +9,7 @@ from kerasmlp.data.dataset import Dataset, Given
 from kerasmlp.engine.plan import Plan
 from kerasmlp.errors import UserError
 from kerasmlp.model.model import Model
-from kerasmlp.runs import archives
+from kerasmlp.runs import archives, migration
 from kerasmlp.runs.folder import RunFolder, differences, identity
 from kerasmlp.settings.config import Config
 from kerasmlp.settings.defaults import filled_in, resolve
@@ -37,9 +37,11 @@ class Intent:
 def load(config: Config, given: Given | None = None) -> tuple[Config, Dataset]:
     """Read and split the data. Under --init_from, it takes the form of that run's."""
     config = sources.with_absolute_paths(config)
+    if config.model_dir and isinstance(old := migration.open_folder(config.model_dir), migration.OldFolder):
+        return config, old.read_dataset(config, given)
     if not config.init_from:
         return config, datasets.load(config, given)
-    folder = RunFolder.finished(config.init_from)
+    folder = migration.open_finished(config.init_from)
     first = folder.read_config()
     if config.model_dir and Path(config.model_dir).expanduser().resolve() == folder.path.resolve():
         raise UserError("--init_from and --model_dir are one folder. Give the new run a folder of its own.")
@@ -54,9 +56,11 @@ def load(config: Config, given: Given | None = None) -> tuple[Config, Dataset]:
 
 def intend(config: Config, dataset: Dataset, checks_transfer: bool = True) -> Intent:
     """Resolve the recipe. A run that `model_dir` already holds keeps its own, whatever the defaults are today."""
+    if isinstance(dataset, migration.OldDataset):
+        return _intend_old(config, dataset)
     recipe, first = replace(resolve(config, dataset.shape), checks_transfer=checks_transfer), None
     if config.init_from:
-        first = RunFolder.finished(config.init_from).read_model()
+        first = migration.open_finished(config.init_from).read_model()
         recipe = _continuing(recipe, first, config)
     filled = filled_in(config, recipe, dataset.shape)
     if config.model_dir and (stored := own_definition(RunFolder(config.model_dir), config, filled, dataset)):
@@ -64,6 +68,13 @@ def intend(config: Config, dataset: Dataset, checks_transfer: bool = True) -> In
         recipe = replace(Recipe.from_json(stored["recipe"]), checks_transfer=recipe.checks_transfer)
         filled = replace(config, **{name[2:]: value for name, value in stored["settings"].items()})
         dataset = replace(dataset, splits=folder.read_splits()) if archives.is_whole(folder.splits_file) else dataset
+    return Intent(config, filled, dataset, Plan(dataset.rows, dataset.splits, recipe, first))
+
+
+def _intend_old(config: Config, dataset: migration.OldDataset) -> Intent:
+    filled, recipe, first = migration.resolve(config, dataset)
+    if config.model_dir:
+        own_definition(migration.OldFolder(config.model_dir), config, filled, dataset)
     return Intent(config, filled, dataset, Plan(dataset.rows, dataset.splits, recipe, first))
 
 
@@ -77,7 +88,7 @@ def own_definition(folder: RunFolder, given: Config, filled: Config, dataset: Da
         return None
     stored = folder.read_definition()
     here, there = ({"the data's fingerprint": value} for value in (dataset.fingerprint, stored["fingerprint"]))
-    if identity(given) != stored["given"]:
+    if "given" in stored and identity(given) != stored["given"]:
         here, there = identity(filled) | here, stored["settings"] | there
     if changed := differences(here, there):
         raise UserError(f"{folder.path} already holds another run: {changed}. Choose a new --model_dir.")

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from kerasmlp.console import note
-from kerasmlp.data import dataset as datasets
 from kerasmlp.data import sources
 from kerasmlp.data.dataset import Dataset
 from kerasmlp.errors import UserError
@@ -21,6 +20,7 @@ from kerasmlp.model.rows import Rows
 from kerasmlp.model.scores import Outcomes, Scores
 from kerasmlp.model.summary import format_result
 from kerasmlp.model.thresholds import choose_threshold
+from kerasmlp.runs import migration
 from kerasmlp.runs.folder import RunFolder
 from kerasmlp.settings.config import Reading
 from kerasmlp.settings.options import PredictOptions
@@ -36,7 +36,7 @@ class Run:
 
     def __init__(self, model_dir: str | Path) -> None:
         self.model_dir = RunFolder.finished(model_dir).path.absolute()
-        self.folder = RunFolder(self.model_dir)
+        self.folder = migration.open_folder(self.model_dir)
         self.metrics = self.folder.read_metrics()
         self.config = self.folder.read_config()
         # The model as plain data.
@@ -106,10 +106,10 @@ class Run:
                     f"The data set {config.dataset} is no longer prepared here. If it has moved, give --data_dir; to "
                     f"download it, run: kerasmlp describe {shlex.quote(f'--dataset={config.dataset}')}"
                 )
-        dataset = datasets.load(config, earlier=self.folder.read_earlier(itself=False))
+        dataset = self.folder.read_dataset(config)
         if dataset.fingerprint != self.folder.read_definition()["fingerprint"]:
             raise UserError("The run's data has changed since training, so its test rows are lost. Give --test_data.")
-        return dataclasses.replace(dataset, splits=self.folder.read_splits())
+        return dataset
 
     def threshold(self, wanted: float | str | None) -> float:
         """The probability that `wanted` stands for: itself, or the one that meets a goal on the validation rows."""

@@ -14,7 +14,7 @@ from kerasmlp.engine.progress import Display
 from kerasmlp.engine.startup import start_tensorflow, starting_tensorflow
 from kerasmlp.errors import Interrupted, UserError, listing
 from kerasmlp.model.summary import format_result
-from kerasmlp.runs import archives, checkpoints
+from kerasmlp.runs import archives, checkpoints, migration
 from kerasmlp.runs.checkpoints import Checkpoint
 from kerasmlp.runs.folder import RunFolder, differences
 from kerasmlp.runs.results import Results
@@ -49,15 +49,14 @@ def carry_out(intent: Intent, score_test: bool = True) -> RunFolder | None:
     cluster = connect(config)
     cluster.refuse_if_too_large(intent.plan)
     with cluster.explaining_failures(), ExitStack() as stack:
-        folder = RunFolder(config.model_dir) if config.model_dir else None
+        folder = migration.open_folder(config.model_dir, intent.dataset) if config.model_dir else None
         if folder and cluster.is_chief and not _is_complete(folder):
             stack.enter_context(folder.lock())
             # Another run may have come and gone before the lock was taken.
             planning.own_definition(folder, intent.given, config, intent.dataset)
         complete = folder is not None and _is_complete(folder)
-        checkpoint = checkpoints.from_arrays(
-            checkpoints.newest_whole(folder.checkpoints) if folder and not complete else {}
-        )
+        arrays = checkpoints.newest_whole(folder.checkpoints) if folder and not complete else {}
+        checkpoint = migration.read_checkpoint(arrays, intent.plan.recipe, intent.plan.first)
         _agree(cluster, intent, "the finished run" if complete else checkpoint.summary())
         if complete:
             note("This run has already finished.")
@@ -79,7 +78,7 @@ def _is_complete(folder: RunFolder) -> bool:
         folder.read_config(), folder.read_metrics()
     except UserError:
         return False
-    return all(map(archives.is_whole, (folder.splits_file, folder.model_file, folder.keras_file, folder.held_out_file)))
+    return all(map(archives.is_whole, folder.archives))
 
 
 def _agree(cluster: "Cluster", intent: Intent, checkpoint: str) -> None:

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from kerasmlp.data.dataset import Dataset, Earlier
+from kerasmlp.data.dataset import Dataset, Earlier, load
 from kerasmlp.data.splits import TEST, Splits
 from kerasmlp.errors import UserError
 from kerasmlp.model.model import Model, prefixed, under
@@ -82,6 +82,10 @@ class RunFolder:
         return self.metrics_file.is_file()
 
     @property
+    def archives(self) -> tuple[Path, ...]:
+        return self.splits_file, self.model_file, self.keras_file, self.held_out_file
+
+    @property
     def holds_other_files(self) -> bool:
         return self.path.is_file() or any(not entry.name.startswith(".") for entry in self.path.glob("*"))
 
@@ -105,6 +109,10 @@ class RunFolder:
     def read_held_out(self) -> dict[str, Outcomes]:
         arrays = read_arrays(self.held_out_file)
         return {split: Outcomes(**fields) for split in ("validation", "test") if (fields := under(split, arrays))}
+
+    def read_dataset(self, config: Config) -> Dataset:
+        """The run's data as it is today, with the stored splits."""
+        return dataclasses.replace(load(config, earlier=self.read_earlier(itself=False)), splits=self.read_splits())
 
     def read_splits(self) -> Splits:
         return Splits(read_arrays(self.splits_file)["folds"])
@@ -142,6 +150,9 @@ class RunFolder:
         if earlier := dataset.earlier:
             arrays |= {"earlier/hashes": earlier.hashes, "earlier/folds": earlier.folds}
         write_arrays(self.splits_file, arrays)
+        self.write_config(config)
+
+    def write_config(self, config: Config) -> None:
         settings = (vars(config) | {"model_dir": None}).items()
         with files.atomic(self.config_file) as draft:
             draft.write_text(
