@@ -8,6 +8,7 @@ import time
 from contextlib import closing
 from types import SimpleNamespace
 
+import numpy as np
 import psutil
 import pytest
 from hypothesis import given
@@ -17,12 +18,14 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 
 import kerasmlp
 from kerasmlp import flags
-from kerasmlp.settings.config import Config
-from kerasmlp.settings.search_space import Range, SweepOptions, default_space, parse_space
-from kerasmlp.main import main
+from kerasmlp.commands.sweep import trial_process
 from kerasmlp.commands.sweep.folder import SweepFolder, Trial
 from kerasmlp.commands.sweep.proposals import propose
 from kerasmlp.commands.sweep.trial_process import TrialProcess
+from kerasmlp.main import main
+from kerasmlp.settings.config import Config
+from kerasmlp.settings.recipe import Network, Recipe
+from kerasmlp.settings.search_space import Range, SweepOptions, default_space, parse_space
 
 # The first trial's rate is too low to learn; of the two that are searched, one diverges.
 SWEEP = [
@@ -37,7 +40,9 @@ def start(*arguments, **options):
 
 
 def wait_for(folder, pattern, process):
+    deadline = time.monotonic() + 240
     while not any(folder.glob(pattern)):
+        assert time.monotonic() < deadline
         assert process.poll() is None, process.stderr.read()
         time.sleep(0.01)
 
@@ -49,12 +54,14 @@ def story(tmp_path_factory):
     seen = SimpleNamespace()
     with start("--trials=2", cwd=home) as process:
         wait_for(home, "runs/*/trials/001", process)
+        # The child does not get this signal.
         process.send_signal(signal.SIGINT)
-        seen.interrupted = (process.communicate()[1], process.returncode)
+        seen.interrupted = (process.communicate(timeout=240)[1], process.returncode)
     (seen.folder,) = home.glob("runs/*")
+    seen.stopped_files = {path.name for path in (seen.folder / "trials/001").iterdir()}
     where = f"--model_dir={seen.folder}"
     with start(where, "--trials=1") as process:
-        seen.first_output = process.communicate()[0]
+        seen.first_output = process.communicate(timeout=240)[0]
     seen.first_scores = json.loads((seen.folder / "best/metrics.json").read_text())["validation"]
     with start(where, "--trials=9") as process:
         wait_for(seen.folder, "trials/002", process)
@@ -65,7 +72,7 @@ def story(tmp_path_factory):
         # The pipes close once the child, too, has gone.
         process.communicate(timeout=60)
     with start(where, "--trials=9") as process:
-        seen.output, seen.notes = process.communicate()
+        seen.output, seen.notes = process.communicate(timeout=240)
     assert process.returncode == 0, seen.notes
     seen.trials = json.loads((seen.folder / "sweep.json").read_text())["trials"]
     return seen
@@ -76,6 +83,7 @@ def test_an_interrupted_sweep_prints_how_to_resume(story):
     assert code == 130
     assert notes.endswith(f"--model_dir=runs/{story.folder.name}\n")
     assert "Traceback" not in notes
+    assert story.stopped_files & {"checkpoints", "metrics.json"} == {"checkpoints"}
 
 
 def test_a_live_sweep_keeps_its_folder_and_a_killed_one_resumes(story):
@@ -114,7 +122,9 @@ def test_only_the_winner_keeps_a_model_and_every_trial_is_in_hparams(story):
 
 def test_a_finished_sweep_only_reports_and_another_is_refused(story, tmp_path, capsys):
     where = f"--model_dir={shutil.copytree(story.folder, tmp_path / 'copy')}"
+    record = (tmp_path / "copy/sweep.json").stat()
     assert main([*SWEEP, where]) == 0
+    assert (tmp_path / "copy/sweep.json").stat().st_ino == record.st_ino
     assert capsys.readouterr().out.splitlines()[:4] == story.output.splitlines()[:4]
     assert main([*SWEEP, where, "--search=weight_decay=0..0.1"]) == 2
     assert "already holds another sweep: --search is" in capsys.readouterr().err
@@ -122,11 +132,58 @@ def test_a_finished_sweep_only_reports_and_another_is_refused(story, tmp_path, c
     assert "holds no sweep" in capsys.readouterr().err
 
 
+@pytest.fixture
+def in_this_process(monkeypatch):
+    """Spare each small sweep an import of TensorFlow."""
+
+    def run(process, job, *arguments):
+        monkeypatch.setattr(trial_process, "_dataset", process.dataset, raising=False)
+        return job(*arguments)
+
+    monkeypatch.setattr(TrialProcess, "run", run)
+
+
+@pytest.fixture
+def visits(tmp_path):
+    """Each subject has a level of its own, which no other subject's rows tell."""
+    random = np.random.default_rng(0)
+    subject, dose = np.arange(600) % 30, random.normal(size=600)
+    level = random.normal(0, 10, 30)[subject] + dose
+    rows = (f"s{i},{x:.3f},{1 + i % 3},{y:.3f}\n" for i, x, y in zip(subject, dose, level, strict=True))
+    (tmp_path / "visits.csv").write_text("subject,dose,count,level\n" + "".join(rows))
+    return [f"--train_data={tmp_path}/visits.csv", "--target=level", f"--model_dir={tmp_path}/sweep"]
+
+
+def test_ensembles_are_ranked_out_of_fold_on_the_splits_that_train_makes(in_this_process, visits, tmp_path):
+    splits = ["--group=subject", "--weights=count", "--split_seed=5"]
+    assert main(["sweep", *visits, *splits, "--hidden=8", "--epochs=2", "--search=learning_rate=0.01,0.1"]) == 0
+    best, folder = kerasmlp.load(tmp_path / "sweep/best"), SweepFolder(tmp_path / "sweep")
+    folds, losses = best.folder.read_splits().folds, best.folder.read_held_out()["validation"].losses
+    assert folds.max() > 0
+    assert (folds.reshape(-1, 30) == folds[:30]).all()
+    out_of_fold = np.average(losses, weights=(1 + np.arange(600) % 3)[folds >= 0])
+    trials = folder.read_json(folder.record_file)["trials"]
+    assert min(trial["scores"]["loss"] for trial in trials) == pytest.approx(out_of_fold)
+    assert main([f"--flagfile={best.folder.config_file}", f"--model_dir={tmp_path}/again"]) == 0
+    assert kerasmlp.load(tmp_path / "again").metrics["test"]["loss"] == best.metrics["test"]["loss"]
+
+
+def test_two_models_share_their_rows_and_the_winner_alone_is_checked_for_transfer(in_this_process, visits, tmp_path):
+    assert main(["sweep", *visits, "--epochs=20", "--search=model=linear,mlp"]) == 0
+    best = kerasmlp.load(tmp_path / "sweep/best")
+    (other,) = (json.loads(path.read_text()) for path in tmp_path.glob("sweep/trials/*/metrics.json"))
+    assert other["validation"]["baseline"] == best.metrics["validation"]["baseline"]
+    assert best.config.validation_split == 0.1
+    assert [(entry["column"], entry["by"]) for entry in best.metrics["transfer"]] == [("subject", "group")]
+    assert (other["transfer"], other["test"]) == ([], None)
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         (["--search=learning_rte=1,2"], "Did you mean 'learning_rate'"),
         (["--search=seed=1,2"], "changes the data or its splits"),
+        (["--search=split_seed=1,2"], "changes the data or its splits"),
         (["--search=validation_split=0.1,0.2"], "changes the data or its splits"),
         (["--search=num_gpus=0,1"], "does not change what a run learns"),
         (["--search=dropout=0.5..0.1"], "from low to high"),
@@ -153,7 +210,7 @@ def test_lists_and_ranges():
 
 
 def test_the_default_space_leaves_fixed_flags_alone():
-    space = default_space(Config(dropout=0.2), Config(hidden=(8,), learning_rate=0.01))
+    space = default_space(Config(dropout=0.2), Recipe((Network("mlp", "adam", 0.01, "linear", 8, 1, (8,)),), 0))
     assert set(space) == {"activation", "hidden", "learning_rate", "weight_decay"}
     assert space["learning_rate"].low < 0.01 < space["learning_rate"].high
 
@@ -187,14 +244,14 @@ def test_discarding_twice_never_costs_the_winner_its_model(tmp_path):
     folder, trials = SweepFolder(tmp_path), [Trial(n, {}, 0, {"loss": loss}) for n, loss in enumerate([3, 2, 1], 1)]
     for run, name in [(folder.best, "2"), (folder.of_trial(3), "3")]:
         run.path.mkdir(parents=True)
-        run.model_file.write_text(name)
+        run.keras_file.write_text(name)
     for _ in range(2):
         folder.discard_beaten_models(trials)
         assert [path.read_text() for path in tmp_path.rglob("*.keras")] == ["3"]
 
 
 def test_a_process_is_replaced_once_it_has_grown():
-    process, children = TrialProcess(None, int, []), []
+    process, children = TrialProcess(None, []), []
     with closing(process):
         for job in ("pass", "pass", "import sys; sys.leak = b'x' * 50_000_000", "pass"):
             process.run(exec, job)

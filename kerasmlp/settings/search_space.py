@@ -6,15 +6,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kerasmlp.settings.config import POSITIVE, RUNTIME_SETTINGS, TABLE_SETTINGS, Config
 from kerasmlp.errors import UserError, require_extra, suggest
+from kerasmlp.settings.config import POSITIVE, RUNTIME_SETTINGS, TABLE_SETTINGS, Config
+from kerasmlp.settings.recipe import Recipe
 from kerasmlp.settings.spec import as_text, setting
 
 DEFAULT_TRIALS = 20
 # Scores can be compared only on the same validation rows.
 DATA_SETTINGS = (
-    *("dataset", "train_data", "test_data", "picture_size", "task", "validation_split", "test_split", "seed"),
-    *TABLE_SETTINGS,
+    *("dataset", "train_data", "validation_data", "test_data", "picture_size", "task", "positive", "init_from"),
+    *("validation_split", "test_split", "seed", "split_seed", *TABLE_SETTINGS),
 )
 
 
@@ -56,7 +57,7 @@ class SweepOptions(Config):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not self.validation_split:
+        if self.validation_split == 0 and not self.validation_data:
             raise UserError("A sweep chooses on validation rows: raise --validation_split above 0.")
         list(variants(self.training(), parse_space(self.search)))
         require_extra("sweep", "optuna")
@@ -115,10 +116,9 @@ def varied(config: Config, values: dict[str, Any]) -> Config:
     return dataclasses.replace(config, **values)
 
 
-def default_space(config: Config, defaults: Config) -> Space:
-    """Values around the resolved `defaults`, for the flags that `config` leaves open."""
-    rate, hidden = defaults.learning_rate, defaults.hidden
-    assert rate
+def default_space(config: Config, recipe: Recipe) -> Space:
+    """Values around those of the `recipe`'s first kind of member, for the flags that `config` leaves open."""
+    rate, hidden = recipe.networks[0].learning_rate, recipe.networks[0].hidden
     space: Space = {
         "learning_rate": Range(rounded(rate / 5), rounded(rate * 4)),
         # Each step shrinks the weights by the product of the decay and the learning rate.
@@ -127,7 +127,8 @@ def default_space(config: Config, defaults: Config) -> Space:
     if hidden:
         scaled = [tuple(max(1, int(width * factor)) for width in hidden) for factor in (0.5, 1, 2)]
         shapes = dict.fromkeys(map(as_text, [*scaled, hidden[:-1] or hidden, (hidden[0], *hidden)]))
-        space |= {"hidden": tuple(shapes), "activation": ("relu", "gelu", "silu"), "dropout": Range(0.0, 0.4)}
+        space["dropout"] = Range(0.0, 0.4)
+        space |= {} if config.init_from else {"hidden": tuple(shapes), "activation": ("relu", "gelu", "silu")}
     else:
         space["schedule"] = ("constant", "linear", "cosine")
     if left_open := {name: space[name] for name in sorted(space) if getattr(config, name) is None}:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from kerasmlp.errors import UserError
 from kerasmlp.runs.folder import RunFolder, differences
+from kerasmlp.runs.migration import sweep_identity
 
 
 @dataclass(frozen=True)
@@ -37,19 +38,27 @@ class SweepFolder(RunFolder):
         self.record_file = self.path / "sweep.json"
         self.best = RunFolder(self.path / "best")
 
+    def any_run(self) -> str | None:
+        """The folder of some trial, whose data all the others share."""
+        return next((str(path.parent) for path in self.path.glob("**/data.json") if self.record_file.is_file()), None)
+
+    def read_search(self) -> list[str]:
+        """The space that the sweep began with, whatever the defaults are today."""
+        return self.read_json(self.record_file)["identity"]["--search"].split() if self.record_file.is_file() else []
+
     def read_trials(self, identity: dict[str, str]) -> list[Trial]:
         """Pass only if the folder is new, empty, or holds this very sweep."""
         if not self.record_file.is_file():
-            if self.path.is_file() or any(not entry.name.startswith(".") for entry in self.path.glob("*")):
+            if self.holds_other_files:
                 raise UserError(f"{self.path} is in use and holds no sweep. Give --model_dir a new or empty folder.")
             return []
-        record = self._read_json(self.record_file)
-        if changed := differences(identity, record["identity"]):
+        record = self.read_json(self.record_file)
+        if changed := differences(identity, sweep_identity(record, identity, bool(self.any_run()))):
             raise UserError(f"{self.path} already holds another sweep: {changed}. Choose a new --model_dir.")
         return [Trial(**trial) for trial in record["trials"]]
 
     def write_trials(self, identity: dict[str, str], trials: list[Trial]) -> None:
-        self._write_json(self.record_file, {"identity": identity, "trials": list(map(dataclasses.asdict, trials))})
+        self.write_json(self.record_file, {"identity": identity, "trials": list(map(dataclasses.asdict, trials))})
 
     def of_trial(self, number: int) -> RunFolder:
         return RunFolder(self.path / "trials" / f"{number:03d}")
@@ -66,5 +75,5 @@ class SweepFolder(RunFolder):
                 displaced = False
             shutil.rmtree(folder.checkpoints, ignore_errors=True)
             projected = [path for path in folder.path.glob("validation/*") if "tfevents" not in path.name]
-            for path in (folder.model_file, folder.held_out_file, *projected):
+            for path in (*folder.path.glob("*.npz"), folder.keras_file, *projected):
                 path.unlink(missing_ok=True)

@@ -10,8 +10,8 @@ from contextlib import suppress
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
-from kerasmlp.settings.search_space import Range, Space, rounded
 from kerasmlp.commands.sweep.folder import Trial
+from kerasmlp.settings.search_space import Range, Space, rounded
 
 RANDOM_TRIALS = 6
 DRAWS = 10
@@ -26,7 +26,9 @@ def propose(space: Space, trials: list[Trial], seed: int) -> dict[str, str] | No
 
 def _draws(space: Space, trials: list[Trial], seed: int) -> Iterator[dict[str, str]]:
     distributions = {name: _distribution(values) for name, values in space.items()}
-    study = _silent_study((seed * 100_003 + len(trials)) % 2**32)
+    sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=(seed * 100_003 + len(trials)) % 2**32)
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    study = optuna.create_study(sampler=sampler)
     for trial in trials:
         # The first trial may lie outside the space. A failed trial's infinite loss steers the search away from it.
         with suppress(ValueError):
@@ -34,15 +36,6 @@ def _draws(space: Space, trials: list[Trial], seed: int) -> Iterator[dict[str, s
             study.add_trial(optuna.trial.create_trial(params=params, distributions=distributions, value=trial.loss))
     for _ in range(DRAWS):
         yield {name: _text(space[name], value) for name, value in study.ask(distributions).params.items()}
-
-
-def _silent_study(seed: int) -> optuna.Study:
-    verbosity = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
-    try:
-        return optuna.create_study(sampler=optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=seed))
-    finally:
-        optuna.logging.set_verbosity(verbosity)
 
 
 def _distribution(values: Range | tuple[str, ...]) -> BaseDistribution:

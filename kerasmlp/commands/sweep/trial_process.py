@@ -17,10 +17,14 @@ from typing import Any
 
 import psutil
 
-from kerasmlp.data.dataset import Dataset
-from kerasmlp.settings.config import Config
+from kerasmlp.commands import planning, train
 from kerasmlp.console import quiet
+from kerasmlp.data.dataset import Dataset
+from kerasmlp.engine import memory
+from kerasmlp.engine.interruption import stop_signals
+from kerasmlp.engine.startup import start_tensorflow
 from kerasmlp.errors import Diverged, RunError, UserError
+from kerasmlp.settings.config import Config
 
 MOST_GROWTH = 1.25
 # Set in the child alone.
@@ -28,26 +32,26 @@ _dataset: Dataset
 
 
 class TrialProcess:
-    """Runs jobs one at a time. Once `signals` holds anything, a job stops at its next checkpoint."""
+    """Runs jobs one at a time. Once `signals` holds anything, a job stops with a checkpoint."""
 
-    def __init__(self, dataset: Dataset, start_tensorflow: Callable[[], None], signals: list[int]) -> None:
-        self.dataset, self.start_tensorflow, self.signals = dataset, start_tensorflow, signals
+    def __init__(self, dataset: Dataset, signals: list[int]) -> None:
+        self.dataset, self.signals = dataset, signals
         self.pool: ProcessPoolExecutor | None = None
-        self.first_memory = 0
+        # Shared with the child, since on Windows any signal sent to it would kill it.
+        self.stopping = multiprocessing.RawValue("i", 0)
 
-    def run(self, job: Callable[[Config], Any], config: Config) -> Any:
+    def run(self, job: Callable[..., Any], *arguments: Any) -> Any:
         """Return the job's result, or raise KeyboardInterrupt if it was stopped."""
         try:
-            future = (self.pool or self._start()).submit(_run_job, self.start_tensorflow, job, config)
+            future = (self.pool or self._start()).submit(_run_job, job, *arguments)
             while not wait([future], timeout=0.1).done:
-                if self.signals:
-                    self.child.terminate()
+                self.stopping.value = len(self.signals)
             result = future.result()
         except BrokenExecutor:
             raise RunError("The process that trains was killed, perhaps for lack of memory.") from None
-        memory = self.child.memory_info().rss
-        self.first_memory = self.first_memory or memory
-        if memory > MOST_GROWTH * self.first_memory:
+        used = self.child.memory_info().rss
+        self.first_used: int = self.first_used or used
+        if used > MOST_GROWTH * self.first_used:
             self.close()
         return result
 
@@ -62,33 +66,33 @@ class TrialProcess:
         # A fork shares the data with no copy, but TensorFlow's threads and macOS's libraries do not survive one.
         can_fork = sys.platform == "linux" and "tensorflow" not in sys.modules
         context = multiprocessing.get_context("fork" if can_fork else "spawn")
-        pool = ProcessPoolExecutor(1, context, _prepare_child, (self.dataset,))
-        self.child, self.first_memory = psutil.Process(pool.submit(os.getpid).result()), 0
+        pool = ProcessPoolExecutor(1, context, _prepare_child, (self.dataset, self.stopping))
+        self.child, self.first_used = psutil.Process(pool.submit(os.getpid).result()), 0
         self.pool = pool
         return pool
 
 
-def _prepare_child(dataset: Dataset) -> None:
+def _prepare_child(dataset: Dataset, stopping: Any) -> None:
     global _dataset
     _dataset = dataset
     # Training has handlers of its own. At other times, the parent decides when to stop.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
-    threading.Thread(target=_die_with_parent, daemon=True).start()
+    for number in (signal.SIGINT, *stop_signals()):
+        signal.signal(number, lambda *_: None)
+    threading.Thread(target=_follow_parent, args=[stopping], daemon=True).start()
 
 
-def _die_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
+def _follow_parent(stopping: Any) -> None:
+    while (parent := multiprocessing.parent_process()) and parent.is_alive():
+        parent.join(timeout=0.1)
+        if stopping.value:
+            signal.raise_signal(signal.SIGTERM)
+    os._exit(1)
 
 
-def _run_job(start_tensorflow: Callable[[], None], job: Callable[[Config], Any], config: Config) -> Any:
-    # Here a failure to start reaches the parent. In the pool's initializer it would hang the pool.
-    start_tensorflow()
+def _run_job(job: Callable[..., Any], *arguments: Any) -> Any:
     try:
         with quiet():
-            return job(config)
+            return job(*arguments)
     except KeyboardInterrupt:
         # The parent words the message, and `Interrupted` cannot be unpickled.
         raise KeyboardInterrupt from None
@@ -96,27 +100,13 @@ def _run_job(start_tensorflow: Callable[[], None], job: Callable[[Config], Any],
         gc.collect()
 
 
-def train(config: Config) -> str:
-    """Train without seeing the test rows. Return why the trial failed, or nothing if it finished."""
-    from kerasmlp.engine.cluster import connect
-    from kerasmlp.commands.training import train_on
-
-    cluster = connect(config)
+def train_trial(config: Config, has_won: bool) -> str:
+    """Return why the trial failed, or nothing. Only a winner sees the test rows and gets the transfer check."""
+    start_tensorflow()
     try:
-        train_on(_dataset, config, cluster, score_test=False)
+        intent = planning.intend(config, _dataset, checks_transfer=has_won)
+        intent.plan.refuse_if_larger_than(memory.free_bytes())
+        train.carry_out(intent, score_test=has_won)
     except (Diverged, UserError) as error:
         return str(error).partition(". ")[0]
     return ""
-
-
-def score_test(config: Config) -> None:
-    """Add the test scores to the finished run in `config.model_dir`."""
-    from kerasmlp.engine.tensorboard.summaries import write_hparams
-    from kerasmlp.commands.prediction import Run
-    from kerasmlp.commands.recording import read_held_out, with_scores, write_results
-
-    run, test = Run(str(config.model_dir)), _dataset.test
-    held_out = read_held_out(run.folder) | {"test": (run.forward(test.chunks()), test.read_targets())}
-    metrics = with_scores(run.metrics, held_out, run.schema)
-    write_hparams(run.folder.path, run.config, metrics)
-    write_results(run.folder, metrics, held_out)
