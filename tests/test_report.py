@@ -2,8 +2,11 @@
 
 import html
 import importlib.util
+import json
 import re
 import shutil
+import subprocess
+import sys
 
 import matplotlib
 import numpy as np
@@ -12,19 +15,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit, softmax
-from scipy.stats import binomtest
+from scipy.stats import binomtest, ttest_1samp
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
 from support import PENGUINS, blob_pictures
 
 import kerasmlp
-from kerasmlp.data import tfds
-from kerasmlp.data.dataset import Examples
-from kerasmlp.main import main
-from kerasmlp.commands.recording import read_held_out
 from kerasmlp.commands.report import measures
 from kerasmlp.commands.report.diagnosis import diagnose
-from kerasmlp.commands.report.importance import permutation_importance
+from kerasmlp.data.pictures import tfds
+from kerasmlp.main import main
+from kerasmlp.model.heads import Binary, Multiclass, Regression
+from kerasmlp.settings.config import Config
 
 ODD_LABELS = ["<script>document.title = 'ran'</script>", "$x_$", "猫と犬", "مرحبا", '"><img src=x>', "{{ 1 + 1 }}"]
 ALWAYS = {"score", "curves", "layers", "data"}
@@ -85,23 +87,65 @@ def test_pictures_get_scores_mistakes_and_weights(picture_run, tmp_path, capsys)
 def test_binary_threshold_comes_from_validation_rows(binary_run, tmp_path):
     sections = report(binary_run.model_dir, tmp_path)
     assert set(sections) == ALWAYS | {"classes", "thresholds", "calibration", "importance"}
-    threshold = float(re.search(r"--threshold=([\d.]+)", sections["thresholds"])[1])
-    held_out = read_held_out(binary_run.folder)
-    logits, targets = held_out["validation"]
-    precision, recall, _ = metrics.precision_recall_curve(targets, logits[:, 0])
+    held_out = binary_run.folder.read_held_out()
+    shares, targets = held_out["validation"].confidence[:, 0], held_out["validation"].targets
+    threshold = float(re.search(r"--threshold=f1</code>, which takes ([\d.]+)", sections["thresholds"])[1])
+    precision, recall, _ = metrics.precision_recall_curve(targets, shares)
     best = (2 * precision * recall / np.maximum(precision + recall, 1e-9)).max()
-    assert metrics.f1_score(targets, expit(logits[:, 0]) >= threshold) == pytest.approx(best)
-    logits, targets = held_out["test"]
-    assert f"{metrics.f1_score(targets, expit(logits[:, 0]) >= threshold):.2%}" in cells(sections["thresholds"])
-    before = measures.reliability(logits * binary_run.metrics["temperature"], targets).error
-    assert f"<b>{before:.2%}</b> before" in sections["calibration"]
+    assert metrics.f1_score(targets, shares >= threshold) == pytest.approx(best)
+    test = held_out["test"]
+    assert f"{metrics.f1_score(test.targets, test.confidence[:, 0] >= threshold):.2%}" in cells(sections["thresholds"])
+    spread = np.std([fold["accuracy"] for fold in binary_run.metrics["validation"]["folds"]], ddof=1)
+    assert f"± {spread:.2%} over 5 folds" in sections["score"]
+    assert "no better than guessing" not in sections["score"]
+
+
+def test_weights_groups_and_imbalance_hold_when_the_data_is_gone(tmp_path):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"who": [f"Private{row // 20}" for row in range(600)], "w": random.integers(1, 4, 600)})
+    table = table.assign(kind=random.choice(["Secret", "SECRET"], 600), x=random.normal(size=600))
+    table.assign(y=np.where(random.random(600) < 0.15, "bad", "good")).to_csv(data := tmp_path / "t.csv", index=False)
+    run = kerasmlp.train(data, "y", model="linear", epochs=20, group="who", weights="w", model_dir=tmp_path / "run")
+    with_data, test = report(run.model_dir, tmp_path), run.reload_dataset().test
+    assert "differ only in case" in with_data["data"]
+    assert not re.search("private|secret", re.sub('src="[^"]*"', "", "".join(with_data.values())), re.IGNORECASE)
+    rows = pd.read_csv(data).iloc[test.read_source_rows()]
+    data.unlink()
+    score, classes = map(report(run.model_dir, tmp_path).get, ("score", "classes"))
+    assert score == with_data["score"]
+    precision = metrics.average_precision_score(rows.y == "bad", run.predict_proba(rows)[:, 1], sample_weight=rows.w)
+    assert f'Test average precision</h2>\n<p class="headline">{precision:.4f}' in score
+    assert f"in {rows.who.nunique()} groups by <b>who</b>" in score
+    assert "no better than guessing" in score
+    matrix = metrics.confusion_matrix(rows.y, run.predict(rows), labels=run.classes, sample_weight=rows.w)
+    assert cells(classes)[:4] == list(map(str, matrix.ravel()))
+
+
+def test_the_second_score_comes_first_and_tensorflow_is_not_imported(regression_run, tmp_path):
+    run = edited_copy(regression_run, tmp_path, train_data="gone.csv")
+    transfer = [{"column": "sold <on>", "by": "time", "rmse": 1234.0}]
+    (run / "metrics.json").write_text(json.dumps(regression_run.metrics | {"transfer": transfer}))
+    program = (
+        "import sys; sys.modules['tensorflow'] = None; from kerasmlp.main import main; sys.exit(main(sys.argv[1:]))"
+    )
+    subprocess.run([sys.executable, "-c", program, "report", f"--model_dir={run}"], check=True, timeout=120)
+    first = (run / "report.html").read_text(encoding="utf-8").split("</section>")[0]
+    assert re.findall(r'class="headline[^>]*>([^<]+)', first) == [
+        f"{regression_run.metrics['validation']['rmse']:.4g}",
+        "1234",
+    ]
+    assert "<code>'--time=sold <on>'</code>" in html.unescape(first)
+    assert "<on>" not in first
 
 
 def test_regression_shows_residuals_the_account_and_caveats(regression_run, tmp_path):
     run = edited_copy(regression_run, tmp_path)
-    definition = (run / "data.json").read_text().replace('"caveats": []', '"caveats": ["A leak."]')
-    (run / "data.json").write_text(definition)
+    (run / "metrics.json").write_text(json.dumps(regression_run.metrics | {"caveats": ["A leak."]}))
     sections = report(run, tmp_path)
+    rows = pd.read_csv(PENGUINS).iloc[regression_run.reload_dataset().test.read_source_rows()]
+    assert (
+        f"<b>{rows.body_mass_g.between(*regression_run.predict_interval(rows).T).mean():.1%}" in sections["residuals"]
+    )
     assert set(sections) == ALWAYS | {"residuals", "importance"}
     assert "A leak." in sections["score"]
     assert "guessing the mean" in sections["score"]
@@ -109,7 +153,7 @@ def test_regression_shows_residuals_the_account_and_caveats(regression_run, tmp_
     assert set(cells(sections["importance"])[::2]) == {column.name for column in regression_run.schema.columns}
 
 
-@pytest.mark.parametrize(("data", "reason"), [("gone.csv", "no file or folder"), ("<in memory>", "from Python")])
+@pytest.mark.parametrize(("data", "reason"), [("gone.csv", "is gone"), ("<in memory>", "from Python")])
 def test_without_the_data_the_report_says_what_is_missing(binary_run, tmp_path, data, reason):
     run = edited_copy(binary_run, tmp_path, train_data=data)
     sections = report(run, tmp_path)
@@ -119,7 +163,7 @@ def test_without_the_data_the_report_says_what_is_missing(binary_run, tmp_path, 
 
 
 def test_a_tfds_set_that_is_gone_is_not_downloaded(picture_run, tmp_path, monkeypatch):
-    monkeypatch.setattr(tfds, "load", lambda config: pytest.fail("This would download the set."))
+    monkeypatch.setattr(tfds, "read_training", lambda config: pytest.fail("This would download the set."))
     run = edited_copy(picture_run, tmp_path, dataset="fashion_mnist", data_dir=tmp_path / "gone")
     (run / "config.flags").write_text(re.sub("--train_data=.*\n", "", (run / "config.flags").read_text()))
     assert "--data_dir" in report(run, tmp_path)["missing"]
@@ -182,23 +226,48 @@ def test_in_a_browser_labels_show_as_typed_and_nothing_is_fetched(odd_run, tmp_p
         browser.close()
 
 
-@given(st.integers(1, 10**6), st.floats(0, 1))
+@given(st.integers(1, 10**4), st.floats(0, 1))
 def test_accuracy_interval_is_wilsons(rows, share):
     right = round(share * rows)
     expected = binomtest(right, rows).proportion_ci(method="wilson")
-    assert measures.share_interval(right / rows, rows) == pytest.approx(tuple(expected), abs=1e-6)
+    outcomes = Binary((0.0,)).outcomes(np.ones((rows, 1)), (np.arange(rows) < right).astype(int), np.ones(rows))
+    assert measures.interval("accuracy", outcomes, None) == pytest.approx(tuple(expected), abs=1e-6)
 
 
-def test_rmse_interval_covers_the_truth_about_95_times_in_100():
-    intervals = map(measures.rmse_interval, np.random.default_rng(0).normal(0, 3, (2000, 200)))
-    assert 0.93 < np.mean([low < 3 < high for low, high in intervals]) < 0.97
+def draw(name, random, groups, size):
+    """Outcomes of rows in groups that differ in how hard they are, and each row's group."""
+    clusters = np.repeat(np.arange(groups), size)
+    luck, noise = random.normal(size=groups)[clusters], random.normal(size=len(clusters))
+    weights = random.integers(1, 4, len(clusters)).astype(float)
+    if name == "rmse":
+        return Regression((0.0,)).outcomes((0.5 * luck + noise)[:, None], np.zeros(len(noise)), weights), clusters
+    targets = (random.random(len(noise)) < 0.2).astype(int)
+    return Binary((0.0,)).outcomes(((targets - 0.5) * (1.5 + luck) + noise)[:, None], targets, weights), clusters
 
 
-@given(st.lists(st.tuples(st.integers(-5, 5), st.integers(0, 1)), max_size=50))
-def test_roc_curve_encloses_the_auc(rows):
-    logits, targets = np.array([(0, 0), (0, 1), *rows]).T
-    curve = measures.roc_curve(logits[:, None].astype(np.float32), targets)
-    assert metrics.auc(curve.false_alarms, curve.recall) == pytest.approx(metrics.roc_auc_score(targets, logits))
+@pytest.mark.parametrize("name", ["accuracy", "rmse", "average_precision"])
+def test_intervals_cover_the_truth_about_95_times_in_100_only_if_they_know_the_groups(name):
+    random = np.random.default_rng(0)
+    everyone = draw(name, random, 200_000, 1)[0]
+    truth = getattr(everyone, name, None) or metrics.average_precision_score(everyone.targets, everyone.ranking)
+
+    def coverage(groups, size, knows_groups):
+        samples = (draw(name, random, groups, size) for _ in range(150))
+        bounds = [measures.interval(name, rows, clusters if knows_groups else None) for rows, clusters in samples]
+        return np.mean([low < truth < high for low, high in bounds])
+
+    assert 0.89 < coverage(300, 1, False) < 0.99
+    assert 0.89 < coverage(15, 60, True) < 0.99
+    assert coverage(15, 60, False) < 0.8
+
+
+@given(st.integers(3, 50))
+def test_few_groups_get_students_interval(groups):
+    outcomes, clusters = draw("rmse", np.random.default_rng(0), groups, 5)
+    outcomes.weights[:] = 1
+    expected = ttest_1samp(outcomes.losses.reshape(groups, 5).mean(axis=1), 0).confidence_interval()
+    low, high = measures.interval("rmse", outcomes, clusters)
+    assert np.log(high / low) * 2 * outcomes.loss == pytest.approx(expected.high - expected.low, rel=0.01)
 
 
 @given(st.integers(0, 1000), st.sampled_from([1, 5]), st.floats(0.2, 5))
@@ -209,24 +278,11 @@ def test_reliability_matches_scikit_learn(seed, outputs, scale):
         claimed, came_true = expit(logits[:, 0] * scale), targets
     else:
         claimed, came_true = softmax(logits * scale, axis=1).max(axis=1), logits.argmax(axis=1) == targets
-    found = measures.reliability(logits, targets, scale)
-    np.testing.assert_allclose([found.observed, found.claimed], calibration_curve(came_true, claimed, n_bins=10))
+    head = (Binary if outputs == 1 else Multiclass)((0.0,) * outputs, 1 / scale)
+    found = measures.reliability(head.outcomes(logits, targets, np.ones(200)), None, outputs == 1, calibrated=False)
+    np.testing.assert_allclose([found.observed, found.given], calibration_curve(came_true, claimed, n_bins=10))
     bins = np.digitize(claimed, np.arange(1, 10) / 10)
     assert found.error == pytest.approx(np.abs(np.bincount(bins, claimed - came_true)).sum() / 200)
-
-
-def test_importance_finds_the_columns_that_matter_among_thousands_in_few_passes():
-    features, passes = np.random.default_rng(0).normal(size=(300, 3000)).astype(np.float32), []
-
-    def forward(chunks):
-        passes.append(None)
-        return 3 * chunks[0][:, [2999]] + chunks[0][:, [7]]
-
-    rises = permutation_importance(forward, Examples.whole(features, forward([features])[:, 0]), "regression", 10**6)
-    assert list(rises)[:2] == [2999, 7]
-    # The difference of two independent normal values has a deviation of √2.
-    assert list(rises.values())[:3] == pytest.approx([3 * 2**0.5, 2**0.5, 0], rel=0.15)
-    assert len(passes) < 500
 
 
 @pytest.mark.parametrize(
@@ -248,6 +304,15 @@ def test_importance_finds_the_columns_that_matter_among_thousands_in_few_passes(
 def test_what_the_curves_say(training, validation, baseline, rows, kept, words, warns):
     history = [{"loss": loss, "val_loss": val_loss} for loss, val_loss in zip(training, validation, strict=True)]
     scores = {"examples": rows, "loss": validation[kept - 1], "baseline": {"loss": baseline}}
-    sentence, warned = diagnose({"history": history, "validation": scores, "best_epoch": kept})
+    config = Config(patience=int(kept < len(history)))
+    sentence, warned = diagnose({"history": history, "validation": scores, "best_epoch": kept}, config)
     assert words in sentence
     assert warned == warns
+
+
+def test_a_run_that_kept_its_best_epochs_is_not_told_to():
+    history = [{"loss": loss, "val_loss": val} for loss, val in [(0.3, 0.4), (0.2, 0.2), (0.1, 0.3), (0.0, 0.6)]]
+    scores = {"examples": 400, "loss": 0.2, "baseline": {"loss": 0.36}}
+    figures = {"history": history, "validation": scores, "members": [{"best_epoch": 1}, {"best_epoch": 3}]}
+    sentence, warned = diagnose(figures, Config(patience=5))
+    assert ("--patience" in sentence, "from 1 to 3" in sentence, warned) == (False, True, False)

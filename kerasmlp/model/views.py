@@ -18,7 +18,7 @@ def confusion(outcomes: Outcomes, classes: int, most: int) -> tuple[np.ndarray, 
 
 
 def format_count(weight: float) -> str:
-    return f"{weight:.0f}" if weight >= 100 else f"{weight:.3g}"
+    return f"{weight:,.0f}" if weight >= 100 else f"{weight:.3g}"
 
 
 def answers(model: Model, outcomes: Outcomes) -> list[list[str]]:

@@ -2,12 +2,11 @@
 
 from pathlib import Path
 
-from kerasmlp.runs import files
-from kerasmlp.settings.config import Config
-from kerasmlp.errors import UserError, require_extra
-from kerasmlp.settings.options import ReportOptions
-from kerasmlp.commands.prediction import Run
 from kerasmlp.commands.report.evidence import gather
+from kerasmlp.commands.run import Run
+from kerasmlp.errors import UserError, require_extra
+from kerasmlp.runs import files
+from kerasmlp.settings.options import ReportOptions
 
 
 def report(options: ReportOptions) -> str:
@@ -16,24 +15,15 @@ def report(options: ReportOptions) -> str:
     from kerasmlp.commands.report.page import render
 
     run = Run(options.model_dir)
-    output = Path(options.output).expanduser() if options.output else run.folder.path / "report.html"
-    _refuse_to_replace_data(output, run.config, options)
-    page = render(gather(run, options))
-    try:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        with files.atomic(output) as draft:
-            # A label that came from a folder's name may hold bytes that are no text.
-            draft.write_text(page, encoding="utf-8", errors="backslashreplace")
-    except OSError as error:
-        raise UserError(f"Cannot write {output}: {error.strerror}. Choose another file with --output.") from None
+    output = Path(options.output or Path(options.model_dir, "report.html")).expanduser()
+    if output.suffix.lower() not in (".html", ".htm"):
+        raise UserError(f"--output takes an .html file, not {output}.")
+    with files.replacing(output, _is_report) as draft:
+        # A label that came from a folder's name may hold bytes that are no text.
+        draft.write_text(render(gather(run, options)), encoding="utf-8", errors="backslashreplace")
     return f"Report: {output}"
 
 
-def _refuse_to_replace_data(output: Path, config: Config, options: ReportOptions) -> None:
-    # None of a run's own files has such a name.
-    if output.suffix.lower() not in (".html", ".htm") or output.is_dir():
-        raise UserError(f"--output takes an .html file, not {output}.")
-    for name in filter(None, (config.train_data, config.test_data, options.test_data)):
-        data = Path(name).expanduser()
-        if output.exists() and data.exists() and output.samefile(data):
-            raise UserError(f"{output} is the data itself. Choose another file with --output.")
+def _is_report(path: Path) -> bool:
+    with path.open("rb") as file:
+        return b": kerasmlp report</title>" in file.read(4096)

@@ -5,14 +5,14 @@ import io
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from PIL import Image
 
-from kerasmlp.commands.report.measures import THRESHOLDS, Decisions, Reliability, share_interval
+from kerasmlp.commands.report.measures import Reliability
+from kerasmlp.model.scores import Curve, Outcomes
 
 BLUE, ORANGE, GREY, PALE = "#2563c9", "#d9730d", "#667085", "#e6e9ee"
 SIZE = (4.8, 3.1)
@@ -22,7 +22,7 @@ MOST_CELLS = 200
 THUMBNAIL_SIZE = (96, 96)
 
 
-def learning_curve(history: Sequence[Mapping[str, float]], name: str, label: str, kept_epoch: int) -> str:
+def learning_curve(history: Sequence[Mapping[str, float]], name: str, label: str, kept: Sequence[int]) -> str:
     # RMSE has the row to itself.
     axes = _axes("epoch", label, (9.9, 3.1) if name == "rmse" else SIZE)
     epochs = [row["epoch"] for row in history]
@@ -30,8 +30,10 @@ def learning_curve(history: Sequence[Mapping[str, float]], name: str, label: str
         if key in history[0]:
             marker = "o" if len(epochs) <= 20 else ""
             axes.plot(epochs, [row[key] for row in history], color=colour, marker=marker, markersize=4, label=split)
-    if kept_epoch < len(epochs):
-        axes.axvline(kept_epoch, color=GREY, linestyle=":", label="kept epoch")
+    if min(kept) < max(kept):
+        axes.axvspan(min(kept), max(kept), color=GREY, alpha=0.12, linewidth=0, label="kept epochs")
+    elif kept[0] < len(epochs):
+        axes.axvline(kept[0], color=GREY, linestyle=":", label="kept epoch")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
     if name == "accuracy":
         axes.yaxis.set_major_formatter(PercentFormatter(1))
@@ -41,22 +43,22 @@ def learning_curve(history: Sequence[Mapping[str, float]], name: str, label: str
 def reliability_diagram(before: Reliability | None, after: Reliability) -> str:
     axes = _share_axes("probability given", "share that came true")
     if before:
-        axes.plot(before.claimed, before.observed, "o-", color=ORANGE, markersize=3, lw=1, label="before scaling")
-    axes.vlines(after.claimed, *share_interval(after.observed, after.rows), color=BLUE, alpha=0.25, linewidth=4)
-    axes.plot(after.claimed, after.observed, "o-", color=BLUE, markersize=4, label="as saved")
+        axes.plot(before.given, before.observed, "o-", color=ORANGE, markersize=3, lw=1, label="before scaling")
+    axes.vlines(after.given, after.low, after.high, color=BLUE, alpha=0.25, linewidth=4)
+    axes.plot(after.given, after.observed, "o-", color=BLUE, markersize=4, label="as saved")
     return _svg(axes)
 
 
-def roc(curve: Decisions) -> str:
+def roc(curve: Curve) -> str:
     axes = _share_axes("false positive rate", "true positive rate (recall)")
-    axes.plot(curve.false_alarms, curve.recall, color=BLUE)
+    axes.plot(np.append(0, curve.false / curve.false[-1]), np.append(0, curve.recall), color=BLUE)
     return _svg(axes)
 
 
-def by_threshold(curve: Decisions, suggested: float | None) -> str:
+def by_threshold(curve: Curve, suggested: float | None) -> str:
     axes = _axes("threshold", "precision and recall")
-    axes.plot(THRESHOLDS, curve.precision, color=BLUE, label="precision")
-    axes.plot(THRESHOLDS, curve.recall, color=ORANGE, label="recall")
+    axes.plot(np.exp(curve.thresholds), curve.precision, color=BLUE, label="precision")
+    axes.plot(np.exp(curve.thresholds), curve.recall, color=ORANGE, label="recall")
     if suggested:
         axes.axvline(suggested, color=GREY, linestyle=":", label="suggested")
     axes.set(xlim=SHARE_LIMITS, ylim=SHARE_LIMITS)
@@ -73,10 +75,11 @@ def scatter(x: np.ndarray, y: np.ndarray, labels: tuple[str, str], slope: float)
     return _svg(axes)
 
 
-def confusion_overview(targets: np.ndarray, predicted: np.ndarray, classes: int) -> str:
+def confusion_overview(outcomes: Outcomes, classes: int) -> str:
     axes = _axes("predicted class, by position", "actual class, by position", (4.8, 4.0))
-    counts = np.histogram2d(targets, predicted, min(classes, MOST_CELLS), [(0, classes)] * 2)[0]
-    shares = counts / np.maximum(1, counts.sum(axis=1, keepdims=True))
+    cells, limits = min(classes, MOST_CELLS), [(0, classes)] * 2
+    counts = np.histogram2d(outcomes.targets, outcomes.predicted, cells, limits, weights=outcomes.weights)[0]
+    shares = counts / np.maximum(1e-300, counts.sum(axis=1, keepdims=True))
     extent = (0.5, classes + 0.5, classes + 0.5, 0.5)
     image = axes.imshow(shares, cmap="Blues", norm=PowerNorm(0.5, 0, 1), extent=extent, interpolation="nearest")
     axes.figure.colorbar(image, shrink=0.75, format=PercentFormatter(1), label="share of the actual class")
@@ -85,18 +88,10 @@ def confusion_overview(targets: np.ndarray, predicted: np.ndarray, classes: int)
 
 
 def picture(pixels: np.ndarray) -> str:
-    """`pixels` is (height, width, channels), from 0 to 1."""
-    colours = pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., 0]
-    image, content = Image.fromarray(np.rint(255 * colours).astype(np.uint8)), io.BytesIO()
+    image, content = Image.fromarray(pixels), io.BytesIO()
     image.thumbnail(THUMBNAIL_SIZE)
     image.save(content, "png")
     return _data_url("image/png", content)
-
-
-def weight_picture(weights: np.ndarray) -> str:
-    """Red above zero and blue below; for colour pictures, colours around grey."""
-    levels = np.clip(0.5 + weights / (2 * np.quantile(np.abs(weights), 0.995) or 1), 0, 1)
-    return picture(levels if weights.shape[2] >= 3 else colormaps["RdBu_r"](levels[..., 0]))
 
 
 def _axes(x_label: str, y_label: str, size: tuple[float, float] = SIZE) -> Axes:

@@ -1,50 +1,48 @@
-"""The rows that a report rests on: the model's outputs for them and, where the data is at hand, their features."""
+"""The rows that a report rests on: how the model did on them and, where the data is at hand, their features."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kerasmlp.data.dataset import Examples
+from kerasmlp.commands.run import Run
 from kerasmlp.console import note
 from kerasmlp.errors import RunError, UserError
+from kerasmlp.model.rows import Rows
+from kerasmlp.model.scores import Outcomes, Scores
+from kerasmlp.settings.config import IN_MEMORY
 from kerasmlp.settings.options import ReportOptions
-from kerasmlp.model.scores import Scores, score
-from kerasmlp.commands.prediction import Run
-from kerasmlp.commands.recording import read_held_out
-
-
-@dataclass(frozen=True)
-class Scored:
-    split: str
-    outputs: np.ndarray
-    targets: np.ndarray
-    scores: Scores
 
 
 @dataclass(frozen=True)
 class Evidence:
     run: Run
-    # The test rows, or else the validation rows.
-    scored: Scored | None
-    validation: Scored | None
-    # The scored rows with their features, or why they cannot be had.
-    examples: Examples | None = None
+    validation: Outcomes | None
+    # The rest is of the test rows, or else of the validation rows.
+    split: str
+    outcomes: Outcomes | None
+    scores: Scores
+    clusters: np.ndarray | None
+    # The rows themselves, or why they cannot be had.
+    rows: Rows | None = None
     missing: str = ""
 
 
 def gather(run: Run, options: ReportOptions) -> Evidence:
-    stored = {split: Scored(split, *arrays, run.metrics[split]) for split, arrays in read_held_out(run.folder).items()}
-    validation = stored.get("validation")
+    stored = run.folder.read_held_out()
+    validation, split = stored.get("validation"), "test" if "test" in stored else "validation"
     if options.test_data:
-        examples = run.read_examples(options.test_data, options)
-        outputs, targets = run.forward(examples.chunks()), examples.read_targets()
-        scores = score(outputs, targets, run.schema, run.metrics["trivial_output"])
-        return Evidence(run, Scored("test", outputs, targets, scores), validation, examples)
-    evidence = Evidence(run, stored.get("test", validation), validation)
-    if not evidence.scored:
+        rows = run.read_labelled(options.test_data, options)
+        outcomes = run.outcomes(rows)
+        return Evidence(run, validation, "test", outcomes, run.fitted.score(outcomes), rows.read_clusters(), rows)
+    clusters = run.folder.read_clusters().get(split) if run.schema.group or run.schema.time else None
+    evidence = Evidence(run, validation, split, stored.get(split), run.metrics[split], clusters)
+    if not stored or run.schema.source == "sparse":
         return evidence
     try:
-        return replace(evidence, examples=getattr(run.reload_dataset(options.data_dir), evidence.scored.split))
+        dataset = run.reload_dataset(options.data_dir)
     except (UserError, RunError, OSError) as error:
         note(f"Leaving out what needs the examples themselves. {error}")
-        return replace(evidence, missing=str(error))
+        # The error's own words may quote a cell.
+        why = "came from Python" if run.config.train_data == IN_MEMORY else "is gone or has changed"
+        return replace(evidence, missing=f"The run's data {why}.")
+    return replace(evidence, rows=getattr(dataset, split))

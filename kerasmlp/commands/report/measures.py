@@ -1,91 +1,82 @@
-"""Figures that only the report needs: intervals, calibration and thresholds."""
+"""Figures that only the report needs: 95% intervals, and calibration. Rows of one cluster are not independent."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from kerasmlp.model.probabilities import probabilities
+from kerasmlp.model.scores import Outcomes, ranking_scores
 
 Z_95 = 1.959964
+# Student's t for 95%, as a series in 1 / degrees of freedom (Abramowitz and Stegun, 26.7.5, and one more term).
+T_95 = (0.733, 1.590, 2.556, 2.822, 2.372, Z_95)
+JACKKNIFE_BLOCKS = 40
 CALIBRATION_BINS = 10
-THRESHOLDS = np.arange(1, 1000) / 1000
-VALUES_A_PIECE = 2**22
+Clusters = np.ndarray | None
 
 
 class Reliability(NamedTuple):
-    """For each bin that has rows: the mean claimed probability, the share that came true, and the count."""
+    """For each bin that has rows: the mean probability given, the share that came true, its interval, the weight."""
 
-    claimed: np.ndarray
+    given: np.ndarray
     observed: np.ndarray
-    rows: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    weight: np.ndarray
 
     @property
     def error(self) -> float:
-        return float(np.average(np.abs(self.claimed - self.observed), weights=self.rows))
+        return float(np.average(np.abs(self.given - self.observed), weights=self.weight))
 
 
-class Decisions(NamedTuple):
-    """For each threshold, the scores of calling positive the rows that reach it. NaN where undefined."""
-
-    precision: np.ndarray
-    recall: np.ndarray
-    f1: np.ndarray
-    accuracy: np.ndarray
-    false_alarms: np.ndarray
+def count_units(outcomes: Outcomes, clusters: Clusters) -> int:
+    return len(outcomes) if clusters is None else len(np.unique(clusters))
 
 
-def share_interval(share: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Wilson's 95% interval, which still has a width at 0% and 100%."""
-    weight = Z_95**2 / rows
-    centre, reach = share + weight / 2, np.sqrt(weight * share * (1 - share) + weight**2 / 4)
-    return np.maximum(0, centre - reach) / (1 + weight), np.minimum(1, (centre + reach) / (1 + weight))
+def interval(name: str, outcomes: Outcomes, clusters: Clusters) -> tuple[float, float]:
+    """The interval of a headline score."""
+    units = count_units(outcomes, clusters)
+    if name == "accuracy":
+        return _share_interval(outcomes, outcomes.predicted == outcomes.targets, clusters)
+    if name == "rmse":
+        # Normal in the logarithm, so that it stays above zero.
+        reach = _t(units) * outcomes.standard_error(outcomes.losses, clusters) / (2 * outcomes.loss or 1)
+        return outcomes.rmse * np.exp(-reach), outcomes.rmse * np.exp(reach)
+    # A ranking score is no mean over rows, so its error comes from leaving out one block of them at a time.
+    order = np.argsort(outcomes.targets, kind="stable").argsort() if clusters is None else clusters
+    score, blocks = ranking_scores(outcomes)[name], order % JACKKNIFE_BLOCKS
+    rests = [outcomes[blocks != block] for block in np.unique(blocks)]
+    without = [rest.weights.any() and ranking_scores(rest)[name] or 0.0 for rest in rests]
+    # It is no surer than a share of the rarer rows (Boyd et al., 2013).
+    rarer = outcomes.weights[outcomes.targets != np.bincount(outcomes.targets).argmax()]
+    return _wilson(score, rarer, np.std(without) * (len(rests) - 1) ** 0.5, len(rests))
 
 
-def rmse_interval(errors: np.ndarray) -> tuple[float, float]:
-    """An approximate 95% interval. It is normal in the logarithm, so that it stays above zero."""
-    squares = errors.astype(np.float64) ** 2
-    mean = squares.mean()
-    reach = Z_95 * squares.std() / mean / np.sqrt(len(squares)) / 2 if mean else 0.0
-    return float(mean**0.5 * np.exp(-reach)), float(mean**0.5 * np.exp(reach))
+def reliability(outcomes: Outcomes, clusters: Clusters, binary: bool, calibrated: bool = True) -> Reliability:
+    given = outcomes.confidence[:, 0 if calibrated else 1]
+    came_true = outcomes.targets == (1 if binary else outcomes.predicted)
+    bins, figures = np.minimum(given * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(int), []
+    for inside in (bins == number for number in np.unique(bins[outcomes.weights > 0])):
+        part = outcomes[inside]
+        bounds = _share_interval(part, came_true[inside], None if clusters is None else clusters[inside])
+        figures.append((part.mean(given[inside]), part.mean(came_true[inside]), *bounds, part.weights.sum()))
+    return Reliability(*np.array(figures).T)
 
 
-def claims(logits: np.ndarray, scale: float = 1.0) -> np.ndarray:
-    """Each row's probability of its likeliest class or, for a binary model, of the positive one."""
-    pieces = np.array_split(logits, 1 + logits.size // VALUES_A_PIECE)
-    shares = (probabilities(piece * scale) for piece in pieces)
-    return np.concatenate([piece[:, 1].copy() if logits.shape[1] == 1 else piece.max(axis=1) for piece in shares])
+def _share_interval(outcomes: Outcomes, hits: np.ndarray, clusters: Clusters) -> tuple[float, float]:
+    error = None if clusters is None else outcomes.standard_error(hits, clusters)
+    return _wilson(outcomes.mean(hits), outcomes.weights, error, count_units(outcomes, clusters))
 
 
-def reliability(logits: np.ndarray, targets: np.ndarray, scale: float = 1.0) -> Reliability:
-    claimed = claims(logits, scale)
-    came_true = targets == (1 if logits.shape[1] == 1 else logits.argmax(axis=1))
-    bins = np.minimum(claimed * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(int)
-    _, bins, rows = np.unique(bins, return_inverse=True, return_counts=True)
-    return Reliability(np.bincount(bins, claimed) / rows, np.bincount(bins, came_true) / rows, rows)
+def _wilson(share: float, weights: np.ndarray, error: float | None, units: int) -> tuple[float, float]:
+    """Wilson's interval, for as many trials as the weights and a measured error are worth (Korn and Graubard, 1998)."""
+    trials = weights.sum() ** 2 / np.square(weights).sum()
+    if error is not None:
+        measurable = units > 1 and 0 < share < 1
+        trials = min(trials, share * (1 - share) * (Z_95 / _t(units) / max(error, 1e-12)) ** 2 if measurable else units)
+    pull = Z_95**2 / trials
+    centre, reach = share + pull / 2, np.sqrt(pull * abs(share * (1 - share)) + pull**2 / 4)
+    return max(0, centre - reach) / (1 + pull), min(1, (centre + reach) / (1 + pull))
 
 
-def decisions(ranking: np.ndarray, targets: np.ndarray, thresholds: np.ndarray) -> Decisions:
-    negatives, positives = np.sort(ranking[targets == 0]), np.sort(ranking[targets == 1])
-    false, true = (len(side) - np.searchsorted(side, thresholds) for side in (negatives, positives))
-    with np.errstate(invalid="ignore"):
-        return Decisions(
-            precision=true / (true + false),
-            recall=true / len(positives),
-            f1=2 * true / (true + false + len(positives)),
-            accuracy=(true + len(negatives) - false) / len(targets),
-            false_alarms=false / len(negatives),
-        )
-
-
-def roc_curve(logits: np.ndarray, targets: np.ndarray) -> Decisions:
-    cuts = np.quantile(logits[:, 0], np.linspace(0, 1, len(THRESHOLDS)), method="nearest")
-    return decisions(logits[:, 0], targets, np.append(cuts, np.inf))
-
-
-def best_threshold(logits: np.ndarray, targets: np.ndarray) -> float | None:
-    """The threshold with the highest F1, and among equals the nearest to 0.5. It takes rows of both classes."""
-    if not np.ptp(targets):
-        return None
-    f1 = decisions(claims(logits), targets, THRESHOLDS).f1
-    best = THRESHOLDS[f1 == f1.max()]
-    return float(best[np.abs(best - 0.5).argmin()])
+def _t(units: int) -> float:
+    return float(np.polyval(T_95, 1 / max(1, units - 1)))

@@ -1,157 +1,139 @@
 """What each section of the page shows. The words around the figures are in page.html."""
 
 import math
-from collections import Counter
+import re
+import shlex
+from dataclasses import replace
 from typing import Any
 
 import jinja2
 import numpy as np
 
-from kerasmlp.data.dataset import Examples
-from kerasmlp.engine.networks import dense_stack
-from kerasmlp.model.probabilities import log_probabilities, predicted_classes
-from kerasmlp.model.schema import Schema
-from kerasmlp.model.scores import NAMES, class_table, format_score, headline, score_table
-from kerasmlp.model.sizes import layer_table
-from kerasmlp.commands.planning import stored_layers
-from kerasmlp.commands.prediction import Run
+from kerasmlp.commands.describe import model_tables
 from kerasmlp.commands.report import charts, measures
 from kerasmlp.commands.report.diagnosis import diagnose
-from kerasmlp.commands.report.evidence import Evidence, Scored
-from kerasmlp.commands.report.importance import permutation_importance
+from kerasmlp.commands.report.evidence import Evidence
+from kerasmlp.commands.run import Run
+from kerasmlp.model import intervals, summary, views
+from kerasmlp.model.importance import permutation_importance
+from kerasmlp.model.model import Model
+from kerasmlp.model.rows import Rows
+from kerasmlp.model.scores import Curve, Outcomes, class_figures
+from kerasmlp.model.thresholds import choose_threshold
 
 Section = dict[str, Any]
-MOST_CLASSES = 26
-MOST_PAIRS = 12
-MOST_COLUMNS = 20
-MOST_PICTURES = 20
-# Encoding an input takes about as long as this many multiply-adds.
-OPERATIONS_AN_INPUT = 50
+MOST_CLASSES, MOST_PAIRS, MOST_COLUMNS, MOST_PICTURES = 26, 12, 20, 20
+COVERAGE = 0.9
+# The one line of the account that quotes a feature's cells. The page keeps its title.
+QUOTED_LEVELS = re.compile(r"^(Separate levels [^:]*):.*", re.DOTALL)
 
 
 def render(evidence: Evidence) -> str:
-    run, scored, examples = evidence.run, evidence.scored, evidence.examples
-    schema = run.schema
-    drawable = schema.source == "pictures" and len(schema.input_shape) > 1
-    sections: dict[str, Any] = {"curves": _curves(run), "layers": layer_table(stored_layers(run.folder))}
-    if drawable:
-        sections["weights"] = _weights(run)
-    if scored:
-        sections["score"] = _score(scored, schema)
-        sections["needs_examples"] = "Worst mistakes" if drawable else "Permutation importance"
-        if schema.task == "regression":
-            sections["residuals"] = _residuals(scored)
+    run, outcomes, rows = evidence.run, evidence.outcomes, evidence.rows
+    model, schema = run.fitted, run.schema
+    sections: dict[str, Any] = {"curves": _curves(run), "layers": model_tables(model)}
+    sections["account"] = [QUOTED_LEVELS.sub(r"\1: training printed them.", line) for line in schema.account]
+    if schema.has_pictures:
+        sections["weights"] = _weights(model)
+    if outcomes:
+        name, units = summary.headline(evidence.scores), measures.count_units(outcomes, evidence.clusters)
+        bounds = measures.interval(name, outcomes, evidence.clusters) if units > 1 else None
+        sections["score"] = {"name": name, "units": units, "interval": bounds}
+        if schema.classes:
+            sections["classes"] = _classes(outcomes, schema.classes)
+            sections["calibration"] = _calibration(outcomes, evidence.clusters, model)
         else:
-            sections["classes"] = _classes(scored, schema)
-            sections["calibration"] = _calibration(scored, run.metrics["temperature"])
+            sections["residuals"] = _residuals(outcomes)
+            sections["coverage"] = _coverage(model, rows) if rows and evidence.split == "test" else None
         if schema.task == "binary":
-            sections["thresholds"] = _thresholds(scored, evidence.validation)
-        if examples and drawable:
-            sections["mistakes"] = _mistakes(scored, examples, schema)
-        elif examples:
-            sections |= {"importance": _importance(run, examples), "columns": math.prod(schema.input_shape)}
+            sections["thresholds"] = _thresholds(outcomes, evidence.validation)
+        if rows and schema.has_pictures:
+            worst = outcomes.worst(MOST_PICTURES)
+            pictures = map(charts.picture, views.row_pictures(rows[worst]) if len(worst) else ())
+            sections["mistakes"] = list(zip(pictures, *views.answers(model, outcomes[worst]), strict=True))
+        elif rows and schema.source != "sparse":
+            sections |= {"importance": _importance(run, rows, evidence.split), "columns": math.prod(schema.input_shape)}
     loader = jinja2.PackageLoader("kerasmlp.commands.report", ".")
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.globals |= {"format_score": format_score, "NAMES": NAMES, "headline": headline(schema.task)}
-    environment.globals["MOST_POINTS"] = charts.MOST_POINTS
+    environment.globals |= {"summary": summary, "format_score": summary.format_score, "quote": shlex.quote}
+    environment.globals |= {"format_count": views.format_count, "MOST_POINTS": charts.MOST_POINTS}
     return environment.get_template("page.html").render(vars(evidence) | sections)
-
-
-def _score(scored: Scored, schema: Schema) -> Section:
-    if schema.task == "regression":
-        interval: tuple = measures.rmse_interval(scored.outputs[:, 0] - scored.targets)
-    else:
-        interval = measures.share_interval(scored.scores["accuracy"], scored.scores["examples"])
-    return {"interval": interval, "table": score_table(scored.scores)}
 
 
 def _curves(run: Run) -> Section:
     labels = {"loss": "log loss", "accuracy": "accuracy"} if run.schema.classes else {"rmse": "RMSE"}
-    history, kept = run.metrics["history"], run.metrics["best_epoch"]
-    sentence, warns = diagnose(run.metrics)
-    drawn = {label: charts.learning_curve(history, name, label, kept) for name, label in labels.items()}
+    kept = [member["best_epoch"] for member in run.metrics.get("members") or [run.metrics]]
+    sentence, warns = diagnose(run.metrics, run.config)
+    drawn = {label: charts.learning_curve(run.metrics["history"], name, label, kept) for name, label in labels.items()}
     return {"charts": drawn, "sentence": sentence, "warns": warns}
 
 
-def _classes(scored: Scored, schema: Schema) -> Section:
+def _classes(outcomes: Outcomes, names: tuple) -> Section:
     """The confusion matrix: whole, or for many classes a picture of it and its largest mistakes by name."""
-    names, targets, predicted = schema.classes, scored.targets, predicted_classes(scored.outputs)
-    pairs = Counter(zip(targets.tolist(), predicted.tolist(), strict=True))
-    section = {"table": class_table(scored.scores)}
     if len(names) <= MOST_CLASSES:
-        numbers = range(len(names))
-        return section | {"matrix": [[pairs[actual, guess] for guess in numbers] for actual in numbers]}
-    wrong = [(names[actual], names[guess], count) for (actual, guess), count in pairs.most_common() if actual != guess]
-    overview = charts.confusion_overview(targets, predicted, len(names))
-    return section | {"overview": overview, "pairs": [("actual", "predicted", "examples"), *wrong[:MOST_PAIRS]]}
+        return {"matrix": views.confusion(outcomes, len(names), MOST_CLASSES)[1].tolist()}
+    wrong = outcomes[outcomes.predicted != outcomes.targets]
+    pairs, positions = np.unique(np.column_stack([wrong.targets, wrong.predicted]), axis=0, return_inverse=True)
+    counts = np.bincount(positions.ravel(), wrong.weights)
+    largest = np.argsort(-counts, kind="stable")[:MOST_PAIRS]
+    lines = [(names[pairs[i, 0]], names[pairs[i, 1]], views.format_count(counts[i])) for i in largest]
+    overview = charts.confusion_overview(outcomes, len(names))
+    return {"overview": overview, "pairs": [("actual", "predicted", "examples"), *lines]}
 
 
-def _calibration(scored: Scored, temperature: float) -> Section:
-    after = measures.reliability(scored.outputs, scored.targets)
-    # The saved logits are already divided by the temperature.
-    before = measures.reliability(scored.outputs, scored.targets, temperature) if temperature != 1 else None
+def _calibration(outcomes: Outcomes, clusters: np.ndarray | None, model: Model) -> Section:
+    binary, temperature = model.head.width == 1, model.head.temperature
+    after = measures.reliability(outcomes, clusters, binary)
+    before = measures.reliability(outcomes, None, binary, calibrated=False) if temperature != 1 else None
     return {"before": before, "after": after, "chart": charts.reliability_diagram(before, after)}
 
 
-def _thresholds(scored: Scored, validation: Scored | None) -> Section:
-    suggested = measures.best_threshold(validation.outputs, validation.targets) if validation else None
-    shares, shown = measures.claims(scored.outputs), sorted({0.5, suggested or 0.5})
-    names, figures = (
-        ("precision", "recall", "f1", "accuracy"),
-        measures.decisions(shares, scored.targets, np.array(shown)),
-    )
+def _thresholds(outcomes: Outcomes, validation: Outcomes | None) -> Section:
+    has_both = validation and np.ptp(validation.targets[validation.weights > 0])
+    suggested = choose_threshold("f1", validation) if has_both else None
     table = [["threshold", "precision", "recall", "F1", "accuracy"]]
-    for index, threshold in enumerate(shown):
-        values = {name: getattr(figures, name)[index] for name in names}
-        table.append([f"{threshold:g}", *(format_score(k, None if np.isnan(v) else v) for k, v in values.items())])
-    return {
-        "suggested": suggested,
-        "table": table,
-        "roc": charts.roc(measures.roc_curve(scored.outputs, scored.targets)),
-        "chart": charts.by_threshold(measures.decisions(shares, scored.targets, measures.THRESHOLDS), suggested),
-    }
+    for threshold in sorted({0.5, suggested or 0.5}):
+        decided = replace(outcomes, predicted=(outcomes.confidence[:, 0] >= threshold).astype(int))
+        figures = class_figures(decided, 2)[1] | {"accuracy": decided.accuracy}
+        table.append([f"{threshold:.4g}", *(summary.format_score("f1", figures[key.lower()]) for key in table[0][1:])])
+    curve = Curve.of(outcomes.ranking[:, 0], outcomes.targets == 1, outcomes.weights)
+    drawn = (charts.roc(curve), charts.by_threshold(curve, suggested)) if curve.has_both else None
+    return {"suggested": suggested, "table": table, "charts": drawn}
 
 
-def _residuals(scored: Scored) -> dict[str, str]:
-    predicted, actual = scored.outputs[:, 0], scored.targets
+def _residuals(outcomes: Outcomes) -> dict[str, str]:
+    predicted, actual = (side[outcomes.weights > 0] for side in (outcomes.predicted, outcomes.targets))
     return {
         "Predicted against actual": charts.scatter(actual, predicted, ("actual", "predicted"), slope=1),
         "Residuals": charts.scatter(predicted, actual - predicted, ("predicted", "actual − predicted"), slope=0),
     }
 
 
-def _importance(run: Run, examples: Examples) -> list[tuple[str, float]]:
-    layers, columns = stored_layers(run.folder), run.schema.columns
-    operations = sum(layer.multiply_adds for layer in layers) + OPERATIONS_AN_INPUT * layers[0].inputs
-    rises = permutation_importance(run.forward, examples, run.schema.task, operations)
-    return [(columns[i].name if columns else f"column {i}", rise) for i, rise in rises.items()][:MOST_COLUMNS]
+def _coverage(model: Model, rows: Rows) -> Section | None:
+    if len(model.conformal) * (1 - COVERAGE) < COVERAGE:
+        return None
+    rows = rows[np.flatnonzero(rows.read_weights())].sample(intervals.MOST_ROWS)
+    low, high = np.hstack(
+        [intervals.interval(model, inputs, y[:, 0], COVERAGE) for _, inputs, y in model.outputs(rows)]
+    )
+    inside = (low <= rows.read_targets()) & (rows.read_targets() <= high)
+    share, width = np.average([inside, high - low], axis=1, weights=rows.read_weights())
+    return {"level": COVERAGE, "share": share, "width": width}
 
 
-def _weights(run: Run) -> list[tuple[str, Any]]:
+def _importance(run: Run, rows: Rows, split: str) -> list[tuple[str, float]]:
+    model = run.fitted
+    if split == "validation" and "folds" in run.metrics[split]:
+        # Each of these rows trained all members but its own fold's.
+        model, rows = model.of_fold(0), replace(rows, index=run.folder.read_splits().validation(0))
+    return list(permutation_importance(model, rows).items())[:MOST_COLUMNS]
+
+
+def _weights(model: Model) -> list[tuple[str, Any]]:
     """The linear model's templates, or those of the hidden units that weigh most on the next layer."""
-    schema = run.schema
-    kernel, *later = (layer.kernel.numpy() for layer in dense_stack(run.network))
+    kernel, *later = model.members[0].kernels.values()
+    units, captions = np.arange(kernel.shape[1]), model.schema.classes[-model.head.width :] or ("prediction",)
     if later:
         units = np.argsort(-np.linalg.norm(kernel, axis=0) * np.linalg.norm(later[0], axis=1))
-        captions: Any = [f"unit {unit}" for unit in range(len(units))]
-    else:
-        units, captions = np.arange(schema.outputs), schema.classes[-schema.outputs :] or ["prediction"]
-    shape = (*schema.input_shape[:2], -1)
-    return [(charts.weight_picture(kernel[:, unit].reshape(shape)), captions[unit]) for unit in units[:MOST_PICTURES]]
-
-
-def _mistakes(scored: Scored, examples: Examples, schema: Schema) -> list[tuple[str, Any, Any]]:
-    """The wrong answers with the highest loss: each picture, its label and the prediction."""
-    if schema.task == "regression":
-        worst = np.argsort(-np.abs(scored.outputs[:, 0] - scored.targets))[:MOST_PICTURES]
-        sides = [[format_score("", value) for value in side[worst]] for side in (scored.targets, scored.outputs[:, 0])]
-    else:
-        predicted = predicted_classes(scored.outputs)
-        wrong = np.flatnonzero(predicted != scored.targets)
-        right_share = log_probabilities(scored.outputs[wrong])[np.arange(len(wrong)), scored.targets[wrong]]
-        worst = wrong[np.argsort(right_share)[:MOST_PICTURES]]
-        sides = [[str(schema.classes[index]) for index in side[worst]] for side in (scored.targets, predicted)]
-    pixels = examples[worst].read_features()
-    # Some data sets use only a few grey levels, such as 0 to 16.
-    pictures = [charts.picture(np.atleast_3d(one)) for one in pixels / pixels.max(initial=1)]
-    return list(zip(pictures, *sides, strict=True))
+        captions = tuple(f"unit {unit}" for unit in units)
+    return list(zip(map(charts.picture, views.weight_pictures(model, units[:MOST_PICTURES])), captions, strict=False))
