@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,8 @@ LOST_WORKER_CODES = (
     *(tf.errors.UNAVAILABLE, tf.errors.ABORTED, tf.errors.CANCELLED),
     *(tf.errors.DEADLINE_EXCEEDED, tf.errors.INTERNAL),
 )
+# The keys lie beyond those that strategies take.
+MESSAGE_BYTES, MESSAGE_KEYS = 1024, {"group_key": 2**30, "instance_key": 2**30, "ordering_token": []}
 XLA_FLAGS = {
     "CPU": ["xla_cpu_prefer_vector_width=512"],
     # oneDNN's bfloat16 products are faster than XLA's own, and its float32 ones are not.
@@ -77,16 +79,14 @@ class Cluster:
         """Wait for every worker, and return their JSON messages with the chief's first."""
         if self.workers == 1:
             return [message]
-        line = np.frombuffer(json.dumps(message).encode() + b"\n", np.uint8).astype(np.int64)
-        lines = self._gather(line).numpy().astype(np.uint8).tobytes().splitlines()
-        return [json.loads(line) for line in lines[:: self.replicas // self.workers]]
-
-    @cached_property
-    def _gather(self) -> Any:
-        def gather(line: tf.Tensor, strategy: Any = self.strategy) -> tf.Tensor:
-            return strategy.gather(strategy.run(tf.identity, [line]), axis=0)
-
-        return tf.function(gather, input_signature=[tf.TensorSpec([None], tf.int64)], autograph=False)
+        unsent, lines = json.dumps(message).encode() + b"\n", [b""] * self.workers
+        # On the hosts, since a GPU would have to be waited for, and in blocks, since all must send as much.
+        while not all(b"\n" in line for line in lines):
+            block, unsent = np.frombuffer(unsent[:MESSAGE_BYTES].ljust(MESSAGE_BYTES), np.int32), unsent[MESSAGE_BYTES:]
+            with tf.device(self.device):
+                blocks = tf.raw_ops.CollectiveGatherV2(input=block[None], group_size=self.workers, **MESSAGE_KEYS)
+            lines = [line + block.tobytes() for line, block in zip(lines, blocks.numpy(), strict=True)]
+        return list(map(json.loads, lines))
 
     @contextmanager
     def explaining_failures(self) -> Iterator[None]:

@@ -165,7 +165,9 @@ def _layer_names(columns: list[str]) -> list[str]:
 
 
 def save_keras(model: Model, path: Path) -> None:
-    network, blocks = build(model)
+    # It is only written to a file, and need not fit on a GPU.
+    with keras.device("cpu:0"):
+        network, blocks = build(model)
     if blocks:
         config = _with_an_input_per_column(network, blocks, [column.name for column in model.schema.columns])
         network.get_config = lambda: config
