@@ -13,5 +13,7 @@ def predict(options: PredictOptions) -> None:
     output = Path(options.output).expanduser() if options.output else None
     if output and output.exists() and source.exists() and output.samefile(source):
         raise UserError(f"--output={output} is the input itself. Choose another file.")
-    batches = run.prediction_columns(options.input, options, options.threshold, options.interval, options.keep)
+    batches = run.prediction_columns(
+        options.input, options, options.threshold, options.interval, options.keep, options.explain
+    )
     write_predictions(batches, output)

@@ -14,7 +14,8 @@ from kerasmlp.console import note
 from kerasmlp.data import sources
 from kerasmlp.data.dataset import Dataset
 from kerasmlp.errors import UserError
-from kerasmlp.model import calibration, intervals
+from kerasmlp.model import calibration, explanation, intervals
+from kerasmlp.model.importance import permutation_importance
 from kerasmlp.model.model import note_surprises
 from kerasmlp.model.rows import Rows
 from kerasmlp.model.scores import Outcomes, Scores
@@ -82,6 +83,18 @@ class Run:
         source = test_data if labels is None else (test_data, labels)
         return self.fitted.score(self.outcomes(self.read_labelled(source, _reading(reading))))
 
+    def explain(self, inputs: Any, **reading: Any) -> explanation.Explanation:
+        """Each column's effect on each row's prediction, and the baseline that the effects add to."""
+        note(explanation.describe_baseline(self.fitted))
+        parts = [explanation.explain(self.fitted, piece) for piece, *_ in self._pieces(inputs, _reading(reading))]
+        effects, baselines, columns = zip(*parts, strict=True)
+        return explanation.Explanation(np.vstack(effects), np.hstack(baselines), columns[0])
+
+    def importance(self, data: Any = None, labels: Any = None, **reading: Any) -> dict[str, float]:
+        """The rise in log loss or RMSE when each column is shuffled: on labelled rows, or the run's own test rows."""
+        source = data if labels is None else (data, labels)
+        return permutation_importance(self.fitted, self.read_labelled(source, _reading(reading)))
+
     def outcomes(self, rows: Rows) -> Outcomes:
         outcomes = self.fitted.outcomes(rows, surprises := Counter[tuple[str, str]]())
         note_surprises(surprises)
@@ -133,11 +146,14 @@ class Run:
         threshold: float | str | None = None,
         interval: float | None = None,
         keep: Sequence[str] = (),
+        explain: bool = False,
     ) -> Iterator[dict[str, Any]]:
         """Yield the columns of `predict`'s output, a piece at a time."""
         model, cut = self.fitted, self.threshold(threshold)
         if interval is not None:
             intervals.multiple(model, PredictOptions.specs()["interval"].convert("interval", interval))
+        if explain:
+            note(explanation.describe_baseline(model))
         for piece, inputs, outputs in self._pieces(source, reading, keep):
             columns = model.head.columns(outputs, self.classes, cut)
             if interval is not None:
@@ -146,6 +162,9 @@ class Run:
                     name: bound.astype(columns["prediction"].dtype)
                     for name, bound in zip(("lower", "upper"), bounds, strict=True)
                 }
+            if explain:
+                effects, _, names = explanation.explain(model, piece)
+                columns |= {f"effect_{name}": effects[:, i].astype(np.float32) for i, name in enumerate(names)}
             if clash := columns.keys() & piece.kept.keys():
                 raise UserError(
                     f"--keep names {min(clash)!r}, which the output has a column of its own for. Rename it."

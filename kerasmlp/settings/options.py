@@ -56,6 +56,7 @@ class PredictOptions(RunOptions):
         "For regression, add bounds that hold this share of the targets, such as 0.9.",
         valid=(lambda level: 0 < level < 1, "between 0 and 1"),
     )
+    explain: bool = setting(False, bool, "Add each column's effect on each prediction, as effect_<column>.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
