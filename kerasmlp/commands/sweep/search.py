@@ -34,7 +34,7 @@ def sweep(options: SweepOptions) -> str:
         raise UserError("A sweep runs on one machine. Unset TF_CONFIG, or give --distribution_strategy=one_device.")
     folder = SweepFolder(options.model_dir) if options.model_dir else None
     space = parse_space(options.search or (folder.read_search() if folder else ()))
-    config, dataset = _load(replace(options.training(), model_dir=folder and folder.any_run()), space)
+    config, dataset = _load(replace(options.training(), model_dir=folder.any_run() if folder else None), space)
     first = planning.intend(config, dataset)
     space = space or default_space(config, first.plan.recipe)
     for variant in variants(config, space):

@@ -38,6 +38,12 @@ class OldDataset(Dataset):
         return "-".join(f"{checksum:08x}" for checksum in checksums)
 
 
+def schema_of(definition: dict[str, Any]) -> Schema:
+    schema = Schema.from_json(definition["schema"])
+    # Format 1 did not measure whether many marks are usual, and so never refused them.
+    return replace(schema, strokes=schema.strokes and replace(schema.strokes, many_marks=True))
+
+
 def old_features(rows: Rows) -> Iterator[np.ndarray]:
     """Flat pieces of pixels or of float32, in which a category is its code."""
     categories = Categories(positions_of(rows.schema, "category"), np.zeros(0))
@@ -50,7 +56,7 @@ def old_features(rows: Rows) -> Iterator[np.ndarray]:
 
 def load(definition: dict[str, Any], stored: Config, config: Config, given: Given) -> OldDataset:
     """Read the data from where `config` or `given` says, and split it by the `stored` settings."""
-    schema = Schema.from_json(definition["schema"])
+    schema = schema_of(definition)
     train = config.train_data if given.train is None else given.train
     test = config.test_data if given.test is None else given.test
     # Training took its pictures as they were, and never redrew strokes.

@@ -61,9 +61,6 @@ class OldFolder(RunFolder):
         # Format 1 never mended a finished run, so users may have deleted what they did not need.
         return () if self.has_old_results else (self.model_file, self.keras_file, self.held_out_file)
 
-    def read_schema(self) -> Schema:
-        return Schema.from_json(self.read_json(self.data_file)["schema"])
-
     def read_config(self) -> Config:
         config = super().read_config()
         is_table = self.read_json(self.data_file)["schema"]["source"] != "pictures"
@@ -130,8 +127,9 @@ class OldFolder(RunFolder):
     def read_model(self) -> Model:
         if not self.has_old_results:
             return super().read_model()
+        schema, head = datasets.schema_of(self.read_json(self.data_file)), self._read_head()
         try:
-            model = read_keras(self.keras_file, self.read_schema(), self._read_head())
+            model = read_keras(self.keras_file, schema, head)
         except (OSError, zipfile.BadZipFile, KeyError, ValueError):
             raise UserError(f"{self.keras_file} is missing or damaged. {MEND}") from None
         with suppress(UserError):

@@ -30,10 +30,10 @@ def resolve(config: Config, dataset: OldDataset) -> tuple[Config, Recipe, Model]
     schema, train = dataset.schema, dataset.train
     head = HEADS[schema.task].fit(schema, train.read_targets(), train.read_weights(), linear=True)
     assert head
-    defaults = dict.fromkeys(ZERO, 0) | {"hidden": (), "validation_split": 0.1} | _defaults(config, train, head.width)
+    defaults: dict[str, Any] = dict.fromkeys(ZERO, 0) | {"hidden": (), "validation_split": 0.1, "task": schema.task}
+    defaults |= _defaults(config, train, head.width)
     defaults |= {} if dataset.validation else {"patience": 0}
     defaults |= {} if dataset.validation and schema.classes else {"label_smoothing": 0}
-    defaults |= {"task": schema.task}
     config = replace(config, **{k: v for k, v in defaults.items() if getattr(config, k) in (None, "auto")})
     recipe = recipe_of(config, schema.source == "pictures")
     network, encoding = recipe.networks[0], _fit_encoding(train, config.model == "linear")
