@@ -1,6 +1,8 @@
 """kerasmlp from Python."""
 
+import copy
 import os
+import pickle
 import random
 import signal
 
@@ -32,7 +34,7 @@ def test_training_on_arrays_leaves_no_trace_but_its_folder(tmp_path, capsys):
     features = np.random.default_rng(0).normal(size=(400, 3))
     labels = features[:, 0] * features[:, 1] > 0
     train, before = kerasmlp.train, global_state()
-    run = train(features, labels, epochs=20, precision="bfloat16", model_dir=tmp_path, verbose=False)
+    run = train(features, labels, effort="low", epochs=20, precision="bfloat16", model_dir=tmp_path, verbose=False)
     assert global_state() == before
     assert capsys.readouterr() == ("", "")
     assert run.predict(features).dtype == bool
@@ -48,6 +50,16 @@ def test_a_dataframe_predicts_as_its_file_does(multiclass_run):
     )
     assert np.mean(multiclass_run.predict(frame) == frame["species"]) > 0.97
     assert multiclass_run.evaluate() == multiclass_run.metrics["test"]
+
+
+def test_a_run_can_be_copied_and_pickled_and_outlives_a_change_of_folder(multiclass_run, monkeypatch):
+    monkeypatch.chdir(multiclass_run.model_dir.parent)
+    run = kerasmlp.load(multiclass_run.model_dir.name)
+    monkeypatch.chdir("/")
+    assert run.model.count_params() and "Test accuracy" in repr(run)
+    for other in (copy.deepcopy(run), pickle.loads(pickle.dumps(run))):
+        np.testing.assert_array_equal(other.predict_proba(PENGUINS), run.predict_proba(PENGUINS))
+        assert other.evaluate() == run.metrics["test"]
 
 
 def test_unseen_and_far_out_values_give_finite_predictions(regression_run):

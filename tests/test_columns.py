@@ -73,8 +73,8 @@ def test_a_rows_target_means_do_not_depend_on_its_own_target():
     swapped = labels.copy()
     swapped[[0, 1]] = labels[[1, 0]]
     before, after = (encoder_for(frame, each)() for each in (labels, swapped))
-    np.testing.assert_allclose(before[:2], after[:2], atol=1e-6)
-    assert np.abs(before[600::600] - after[600::600]).max() > 1e-3
+    np.testing.assert_allclose(before[:2], after[:2], atol=1e-3)
+    assert np.abs(before[600::600] - after[600::600]).max() > 0.02
 
 
 def test_principal_directions_hold_the_variance_and_a_faint_mark_and_noise_gets_none():

@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 from support import PENGUINS, blob_pictures, run_program
 
 import kerasmlp
+from kerasmlp.main import main
 from kerasmlp.settings.config import Config
 from kerasmlp.settings.spec import as_text
-from kerasmlp.main import main
 
 PLAIN_KERAS = """
 import gzip, json, sys, keras, numpy as np, pandas as pd, tensorflow as tf
@@ -63,16 +63,36 @@ def test_plain_keras_gives_the_same_results(main_job, multiclass_run):
     _, folder, metrics = main_job
     archives = f"{kerasmlp.__path__[0]}/data/mnist"
     command = [sys.executable, "-c", PLAIN_KERAS, folder, archives, multiclass_run.model_dir, PENGUINS]
-    accuracy, loss, shares = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    accuracy, loss, shares = json.loads(subprocess.run(command, capture_output=True, check=True, timeout=120).stdout)
     assert (accuracy, loss) == pytest.approx((metrics["test"]["accuracy"], metrics["test"]["loss"]), rel=1e-4)
     np.testing.assert_allclose(shares, multiclass_run.predict_proba(PENGUINS), atol=1e-5)
+
+
+def test_the_default_mlp_reaches_its_accuracy_and_is_an_ordinary_network(main_job, tmp_path):
+    run = kerasmlp.train(data_dir=main_job[1].parents[1] / "data", model_dir=tmp_path)
+    assert run.metrics["test"]["accuracy"] > 0.985 and run.metrics["directions"] < 784 / 3
+    assert [weights.shape for weights in run.model.get_weights()[::2]] == [(784, 256), (256, 128), (128, 10)]
+
+
+def test_only_training_and_export_import_tensorflow(binary_run, tmp_path):
+    script = "import sys, kerasmlp.main as m; codes = [m.main(line.split('|')) for line in sys.argv[1:]]\n"
+    script += "print(*codes, 'tensorflow' in sys.modules)"
+    commands = [
+        "describe",
+        "evaluate",
+        f"predict|--input={PENGUINS}|--threshold=f1",
+        f"report|--output={tmp_path}/r.html",
+    ]
+    lines = [f"{command}|--model_dir={binary_run.model_dir}" for command in commands]
+    output = subprocess.run([sys.executable, "-c", script, *lines], capture_output=True, text=True, timeout=120).stdout
+    assert output.splitlines()[-1] == "0 0 0 0 False"
 
 
 def test_help_and_mistakes_do_not_import_tensorflow():
     script = (
         "import sys, kerasmlp.main as m; print(m.main(['-h']), m.main(['--epochs=0']), 'tensorflow' in sys.modules)"
     )
-    output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
+    output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60).stdout
     assert output.splitlines()[-1] == "0 2 False"
     assert all(f"--{name} " in output for name in Config.specs())
 
@@ -96,6 +116,9 @@ def test_help_and_mistakes_do_not_import_tensorflow():
         ("--train_data=absent.csv --target=y", "absent.csv"),
         ("predict --model_dir=x", "--input"),
         ("predict --model_dir=x --input=y --epochs=3", "--epochs has no effect on predict"),
+        ("predict --model_dir=x --input=y --threshold=recall:80", "recall:0.8"),
+        ("--train_data={penguins} --target=sex --group=beak", "'beak'"),
+        ("--train_data={pictures} --effort=high", "--effort is for tables"),
         ("evaluate --model_dir=absent", "no run in absent"),
         ("--train_data={pictures} --hidden=2000000,2000000", "GB of memory"),
         ("--train_data={pictures} --target=y", "--target has no effect"),
@@ -171,6 +194,17 @@ def test_the_threshold_applies_to_the_positive_class_of_binary_models_only(binar
     assert len(rows) == 344
     assert all((row["prediction"] == "male") == (float(row["probability_male"]) >= 0.8) for row in rows)
     assert predict(multiclass_run, PENGUINS, capsys, "--threshold=0.8")[0] == 2
+
+
+def test_predict_keeps_ids_as_typed_and_counts_what_training_never_saw(regression_run, tmp_path, capsys):
+    frame = pd.read_csv(PENGUINS).dropna().head(3).assign(id=["007", " NA", "1e3"], island=["Dream", "Mu", "Mu"])
+    frame.assign(year=[2008, None, 2008], bill_depth_mm=[18, 18, 40]).to_csv(tmp_path / "new.csv", index=False)
+    _, rows, notes = predict(regression_run, tmp_path / "new.csv", capsys, "--keep=id", "--interval=0.8")
+    assert list(rows[0]) == ["id", "prediction", "lower", "upper"]
+    assert [row["id"] for row in rows] == ["007", " NA", "1e3"]
+    assert all(float(row["lower"]) < float(row["prediction"]) < float(row["upper"]) for row in rows)
+    for line in ("none were in training: 1 in year.", "range of training: 1 in bill_depth_mm.", "2 in island."):
+        assert line in notes
 
 
 def test_predict_writes_parquet_and_never_over_its_input(regression_run, tmp_path, capsys):

@@ -17,15 +17,15 @@ import tensorflow as tf
 from support import PENGUINS, PROGRAM, blob_pictures, wait_for_checkpoint
 
 import kerasmlp
-from kerasmlp.engine import checkpoints
-from kerasmlp.runs.folder import RunFolder
 from kerasmlp.main import main
+from kerasmlp.runs import checkpoints
+from kerasmlp.runs.folder import RunFolder
 
 EPOCHS = 80
 KILLED_MID_WRITE = """
 import os, signal, sys, numpy
 from kerasmlp.main import main
-def write_half_and_die(path, *arrays):
+def write_half_and_die(path, **arrays):
     path.write_bytes(b"PK half a checkpoint")
     os.kill(os.getpid(), signal.SIGKILL)
 numpy.savez = write_half_and_die
@@ -75,7 +75,7 @@ def test_signals_and_kills_end_in_the_same_weights(flags, uninterrupted, tmp_pat
     folder = tmp_path / "my run"
     arguments = [*flags, f"--model_dir={folder}"]
     moments = random.Random(0)
-    for number in (signal.SIGTERM, signal.SIGKILL, signal.SIGINT, signal.SIGKILL):
+    for number in (signal.SIGTERM, signal.SIGKILL, signal.SIGINT, signal.SIGHUP):
         with subprocess.Popen([*PROGRAM, *arguments], stderr=subprocess.PIPE, text=True) as process:
             wait_for_checkpoint(folder, process)
             time.sleep(moments.uniform(0, 0.02))
@@ -116,8 +116,8 @@ def test_divergence_stops_with_advice_and_keeps_the_last_good_checkpoint(tmp_pat
         main([*table, "--optimizer=sgd", "--learning_rate=50", "--checkpoint_secs=0", f"--model_dir={tmp_path}"]) == 1
     )
     assert "--learning_rate" in capsys.readouterr().err
-    progress = checkpoints.restore(tmp_path / "checkpoints")
-    assert progress.epochs and all(np.isfinite(values).all() for values in progress.variables)
+    checkpoint = checkpoints.from_arrays(checkpoints.newest_whole(tmp_path / "checkpoints"))
+    assert checkpoint.epochs and all(np.isfinite(values).all() for values in checkpoint.arrays().values())
     assert not (tmp_path / "model.keras").exists()
 
 
@@ -145,10 +145,29 @@ def test_other_settings_other_data_and_a_live_folder_are_refused(flags, unfinish
 
 def test_patience_stops_early_and_restores_the_best_epoch(tmp_path):
     features, targets = np.random.default_rng(0).normal(size=(200, 8)), np.random.default_rng(1).normal(size=200)
-    run = kerasmlp.train(features, targets, epochs=60, patience=3, model_dir=tmp_path)
+    run = kerasmlp.train(features, targets, effort="low", epochs=60, patience=3, model_dir=tmp_path)
     losses = [row["val_loss"] for row in run.metrics["history"]]
     assert len(losses) == np.argmin(losses) + 1 + 3 < 60
     assert run.metrics["validation"]["loss"] == pytest.approx(min(losses))
+
+
+@pytest.mark.parametrize("name", ["model.keras", "model.npz", "held_out.npz", "splits.npz", "config.flags"])
+def test_a_damaged_file_is_named_and_training_mends_it(name, flags, uninterrupted, tmp_path, capsys):
+    folder = shutil.copytree(uninterrupted.model_dir, tmp_path / "run")
+    (folder / name).write_bytes((folder / name).read_bytes()[:-40])
+    with pytest.raises(kerasmlp.UserError, match=f"{name} is missing or"):
+        run = kerasmlp.load(folder)
+        run.folder.read_held_out(), run.evaluate(), run.model
+    assert main([*flags, f"--model_dir={folder}"]) == 0
+    assert "epoch 1/" not in capsys.readouterr().err
+    assert_identical(folder, uninterrupted)
+    assert kerasmlp.load(folder).evaluate() == uninterrupted.metrics["test"]
+
+
+def test_a_run_keeps_its_recipe_when_the_defaults_change(flags, uninterrupted, unfinished):
+    with mock.patch("kerasmlp.settings.defaults._batch_for", return_value=7):
+        assert main([*flags, f"--model_dir={unfinished}"]) == 0
+    assert_identical(unfinished, uninterrupted)
 
 
 def test_a_newer_format_is_refused(uninterrupted, tmp_path):

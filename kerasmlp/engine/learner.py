@@ -97,7 +97,7 @@ class Learner:
     def member(self, weights: Arrays | None = None) -> Member:
         """The network as the model keeps it, by default at its best epoch."""
         constants = self.first.constants
-        kept = {k: v for k, v in constants.items() if not k.startswith(("directions/", "whitening/", "error/"))}
+        kept = {k: v for k, v in constants.items() if not k.startswith((*directions.FOLDED, "error/"))}
         weights = directions.multiplied_back(weights or self.progress.best, constants)
         return replace(self.first, weights=weights, constants=kept, share=1.0)
 

@@ -14,8 +14,9 @@ SGD_MOMENTUM = 0.9
 ADAM_BETA_1, ADAM_EPSILON = 0.9, 1e-7
 MUON_MOMENTUM = 0.7
 NEWTON_SCHULZ_STEPS, NEWTON_SCHULZ_TERMS = 3, (3.4445, -4.7750, 2.0315)
-# Under Muon, all but the hidden kernels use Adam at this share of the learning rate.
-ADAM_SHARE = 0.1
+# Under Muon: which setting speeds up or slows down Adam on weights of each name.
+RATE_FACTORS = {"scales": "scale_rate", "frequencies": "wave_rate", "phases": "wave_rate"}
+RATE_FACTORS |= {"embeddings": "embedding_rate", "table": "table_rate"}
 
 
 def product(left: tf.Tensor, right: tf.Tensor, precision: str, **transposes: bool) -> tf.Tensor:
@@ -47,13 +48,17 @@ def update(network: Network, scalars: Mapping[str, tf.Tensor], state: Tensors, g
     """Return the new weights and slots."""
     step = tf.cast(state["step"], tf.float32)
     rate = scalars["learning_rate"] * rate_share(tf.math, network.schedule, step, scalars["steps"])
-    adam_rate, beta_2 = rate * ADAM_SHARE if network.optimizer == "muon" else rate, scalars["adam_beta_2"]
-    adam_step = adam_rate * tf.sqrt(1 - beta_2 ** (step + 1)) / (1 - ADAM_BETA_1 ** (step + 1))
-    new = {}
+    beta_2, new = scalars["adam_beta_2"], {}
+    correction = tf.sqrt(1 - beta_2 ** (step + 1)) / (1 - ADAM_BETA_1 ** (step + 1))
     for name, gradient in gradients.items():
-        weight, momentum = state[f"weights/{name}"], state[f"momentum/{name}"]
+        weight, momentum, own_rate = state[f"weights/{name}"], state[f"momentum/{name}"], rate
+        if network.optimizer == "muon" and not _takes_muon(network, name):
+            own_rate *= scalars["adam_share"] * scalars.get(RATE_FACTORS.get(name.rpartition("/")[2], ""), 1.0)
+            own_rate *= scalars["first_rate"] if name == "hidden_1/kernel" else 1.0
         if network.weight_decay and name.endswith(("/kernel", "/table", "/embeddings")):
-            weight *= 1 - scalars["weight_decay"] * (rate if _takes_muon(network, name) else adam_rate)
+            weight *= 1 - scalars["weight_decay"] * own_rate
+        if network.first_decay and name == "hidden_1/kernel":
+            weight *= 1 - scalars["first_decay"] * rate
         if network.optimizer == "sgd":
             momentum = momentum * SGD_MOMENTUM - gradient * rate
             weight += momentum
@@ -64,7 +69,7 @@ def update(network: Network, scalars: Mapping[str, tf.Tensor], state: Tensors, g
             velocity = state[f"velocity/{name}"]
             momentum += (gradient - momentum) * (1 - ADAM_BETA_1)
             new[f"velocity/{name}"] = velocity = velocity + (tf.square(gradient) - velocity) * (1 - beta_2)
-            weight -= momentum * adam_step / (tf.sqrt(velocity) + ADAM_EPSILON)
+            weight -= momentum * (own_rate * correction) / (tf.sqrt(velocity) + ADAM_EPSILON)
         new |= {f"weights/{name}": weight, f"momentum/{name}": momentum}
     return new
 

@@ -54,6 +54,7 @@ class Plan:
         self.mean_weight = float(trained.read_weights().mean())
         self.model = replace(first, members=(), conformal=np.zeros(0)) if first else _fit_columns(trained, recipe)
         self.directions: Arrays = {}
+        self.shapes: dict[str, dict[str, int]] = {}
         self.projection_seconds = 0.0
         if (wanted := recipe.networks[0].directions) and not first:
             started = time.perf_counter()
@@ -70,10 +71,10 @@ class Plan:
     def encoder(self, job: Job) -> tuple[Start, int]:
         """What a member needs to encode its inputs, and the width of their encoding."""
         network, rows, model = job.network, self.rows[job.train], self.model
-        first_width = (*network.hidden, model.head.width)[0]
-        start = Start(
-            network, rows, model.head.signals(rows.read_targets()), first_width, np.random.default_rng([job.seed, 2])
-        )
+        rows = rows[np.flatnonzero(rows.read_weights())]
+        signals, random = model.head.signals(rows.read_targets()), np.random.default_rng([job.seed, 2])
+        start = Start(network, rows, signals, model.head.gain, (*network.hidden, model.head.width)[0], random)
+        start.shapes = self.shapes.setdefault(network.name, {})
         for kind in model.kinds:
             kind.start(start, model.schema)
         start.constants |= self.directions
@@ -112,13 +113,19 @@ class Plan:
         if self.first:
             kind = [member for member in self.first.members if member.name == network.name]
             return replace(kind[job.fold % len(kind)], fold=job.fold)
+        # The first fold settles the shapes, whichever thread comes first.
+        _ = self.sizes
         start, width = self.encoder(job)
         shapes = pairwise([width, *network.hidden, head.width])
         for name, shape in zip(layer_names(len(network.hidden)), shapes, strict=True):
             # Keras's VarianceScaling, uniform. The output layer starts at zero.
-            limit = 0.0 if name == "output" else math.sqrt(3 * network.initial_variance / shape[0])
+            fan = sum(shape) / 2 if start.features else shape[0]
+            limit = 0.0 if name == "output" else math.sqrt(3 * network.initial_variance / fan)
             start.weights[f"{name}/kernel"] = (start.random.random(shape, np.float32) * 2 - 1) * np.float32(limit)
-            start.weights[f"{name}/bias"] = head.first_bias() if name == "output" else np.zeros(shape[1], np.float32)
+            start.weights[f"{name}/bias"] = np.zeros(shape[1], np.float32)
+        if network.hidden and start.features:
+            start.weights |= {"inputs/scales": np.ones(width, np.float32), "output/bias": head.first_bias() / head.gain}
+            start.constants |= {"inputs/factors": start.input_factors(), "output/gain": np.array(head.gain, np.float32)}
         if not network.hidden and self.model.schema.source != "pictures" and width <= directions.MOST_WHITENED_INPUTS:
             pieces = start.rows.sample(WHITENING_PRODUCTS // width**2).pieces(4096)
             start.constants |= directions.whitening(self._features(start, piece) for piece in pieces)

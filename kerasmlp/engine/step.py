@@ -69,14 +69,32 @@ class TrainingBackend(Backend):
         kernel = self[f"{name}/kernel"]
         if "whitening/matrix" in self:
             inputs, kernel = inputs - self["whitening/mean"], kernel @ self["whitening/matrix"]
-        return product(inputs, kernel, self.network.precision, transpose_b=name == "output") + self[f"{name}/bias"]
+        if name == "hidden_1" and "inputs/factors" in self:
+            kernel *= (self["inputs/factors"] * self["inputs/scales"])[:, None]
+        outputs = product(inputs, kernel, self.network.precision, transpose_b=name == "output") + self[f"{name}/bias"]
+        return outputs * self[f"{name}/gain"] if f"{name}/gain" in self else outputs
+
+    def wave(self, turns: tf.Tensor) -> tf.Tensor:
+        """A polynomial within 1e-6 of the cosine, since XLA does not vectorise its own on a CPU."""
+        x = tf.abs(turns - tf.floor(turns) - 0.5) - 0.25
+        return x * tf.math.polyval([-70.99332, 81.340767, -41.337142, 6.283164], x * x)
+
+    def thinned(self, looked_up: tf.Tensor) -> tf.Tensor:
+        if not (self.noise and self.network.lookup_dropout):
+            return looked_up
+        kept = self._kept("lookup_dropout", looked_up.shape[1])
+        return looked_up * (kept if len(looked_up.shape) == 2 else kept[:, :, None])
+
+    def _kept(self, rate: str, width: int) -> tf.Tensor:
+        assert self.noise
+        return tf.where(self.noise.uniform(width) < self[rate], 0.0, 1 / (1 - self[rate]))
 
     def activate(self, activation: str, values: tf.Tensor) -> tf.Tensor:
         if self.noise and self.network.hidden_noise:
             values += self["hidden_noise"] * self.noise.normal(values.shape[1])
         values = keras.activations.get(activation)(values)
         if self.noise and self.network.dropout:
-            values *= tf.where(self.noise.uniform(values.shape[1]) < self["dropout"], 0.0, 1 / (1 - self["dropout"]))
+            values *= self._kept("dropout", values.shape[1])
         return values
 
 
@@ -105,7 +123,7 @@ class Step:
             inputs = inputs | {"pixels": warp(inputs["pixels"], constants["warp"], noise)}
         with tf.GradientTape() as tape:
             tape.watch(list(weights.values()))
-            encoded = forward_pass.encode(clean, self.kinds, inputs)
+            encoded = forward_pass.encode(noisy, self.kinds, inputs)
             moved = encoded
             if network.input_noise:
                 moved = _moved(moved, constants["input_noise"] * noise.normal(encoded.features[0].shape[1]))

@@ -69,6 +69,14 @@ class Backend:
         """For each example, a weighted sum of the table's `rows`: a product with a sparse matrix."""
         return self.ops.sum(self.lookup(name, rows) * self.ops.expand_dims(factors, 2), axis=1)
 
+    def wave(self, turns: Tensor) -> Tensor:
+        """The cosine of so many whole turns. Runtimes agree on it only for small angles."""
+        return self.ops.cos((turns - self.ops.floor(turns)) * (2 * np.pi))
+
+    def thinned(self, looked_up: Tensor) -> Tensor:
+        """Training drops some of what each example looks up."""
+        return looked_up
+
     def dense(self, name: str, inputs: Tensor) -> Tensor:
         outputs = inputs @ self[f"{name}/kernel"]
         outputs += self[f"{name}/bias"]

@@ -16,6 +16,8 @@ STEP = 16
 # Fewer pictures train in a moment anyway, and give poor directions.
 LEAST_ROWS = 2000
 MOST_WHITENED_INPUTS = 2048
+# The constants that `multiplied_back` uses up.
+FOLDED = ("directions/", "whitening/", "inputs/", "output/")
 
 
 def principal_directions(pixels: np.ndarray, signals: np.ndarray, wanted: int) -> np.ndarray | None:
@@ -80,6 +82,11 @@ def multiplied_back(weights: Arrays, constants: Arrays) -> Arrays:
         kernel = weights["hidden_1/kernel"]
         bias = weights["hidden_1/bias"] + constants["directions/bias"] @ kernel
         return weights | {"hidden_1/kernel": constants["directions/kernel"] @ kernel, "hidden_1/bias": bias}
+    if "inputs/factors" in constants:
+        factors, gain = constants["inputs/factors"] * weights["inputs/scales"], constants["output/gain"]
+        weights = {name: values * gain if name.startswith("output/") else values for name, values in weights.items()}
+        del weights["inputs/scales"]
+        return weights | {"hidden_1/kernel": weights["hidden_1/kernel"] * factors[:, None]}
     if "whitening/matrix" in constants:
         kernel = constants["whitening/matrix"].T @ weights["output/kernel"]
         bias = weights["output/bias"] - constants["whitening/mean"] @ kernel

@@ -11,11 +11,11 @@ from kerasmlp.model.backend import ACTIVATIONS, Tensor
 from kerasmlp.model.schema import Label, Schema
 from kerasmlp.model.scores import Outcomes, Scores
 
-MOST_SIGNALS = 8
+MOST_SIGNALS = 32
 MOST_RANKED_CLASSES = 20
 # With one class this common, accuracy says little, and a ranking score is the headline.
 IMBALANCE = 0.75
-LEAST_SKEW = 1.0
+LEAST_SKEW = 0.5
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,8 @@ class Head(ABC):
     activation: ClassVar[str] = "linear"
     # The score that is followed from epoch to epoch, beside the loss.
     metric: ClassVar[str]
+    # The targets' usual spread in raw units. Training divides it out, so one learning rate suits every head.
+    gain: ClassVar[float] = 1.0
 
     @classmethod
     @abstractmethod
@@ -54,7 +56,8 @@ class Head(ABC):
         return abs(self.offset) * float(np.finfo(np.float32).eps) > 2e-4 * self.scale
 
     def first_bias(self) -> np.ndarray:
-        return np.zeros(self.width, np.float32)
+        """The raw output of the trivial guess."""
+        return ((np.array(self.trivial) - self.offset) / self.scale).astype(np.float32)
 
     def link(self, raw: np.ndarray) -> np.ndarray:
         return ACTIVATIONS[self.activation](raw.astype(np.float64)) * self.scale + self.offset
@@ -125,15 +128,15 @@ class Regression(Head):
         return ((targets - self.offset) / self.scale).astype(np.float32)
 
     def signals(self, targets: np.ndarray) -> np.ndarray:
-        return (targets[:, None] - self.trivial[0]) / self.scale
+        return (targets[:, None] - self.trivial[0]) / (self.scale * self.gain)
 
     @classmethod
     def loss(cls, keras: Any, raw: Tensor, targets: Tensor, smoothing: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         losses = keras.losses.mean_squared_error(targets[:, None], keras.activations.get(cls.activation)(raw))
-        return losses, 0.0, keras.ops.zeros_like(targets)
+        return losses / cls.gain**2, 0.0, keras.ops.zeros_like(targets)
 
     def epoch_scores(self, loss: float, hits: float) -> dict[str, float]:
-        return {"loss": loss * self.scale**2, "rmse": loss**0.5 * self.scale}
+        return {"loss": loss * (self.scale * self.gain) ** 2, "rmse": loss**0.5 * self.scale * self.gain}
 
     def outcomes(self, outputs: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> Outcomes:
         nothing = np.zeros((len(targets), 0))
@@ -157,6 +160,8 @@ class PositiveRegression(Regression):
     """For a skewed target that is never negative, such as a price or a count. Nor is the prediction."""
 
     activation = "softplus"
+    # The link then bends only within a quarter of a standard deviation of zero.
+    gain = 4.0
 
     @classmethod
     def fit(cls, schema: Schema, targets: np.ndarray, weights: np.ndarray, linear: bool) -> Self | None:
@@ -164,11 +169,11 @@ class PositiveRegression(Regression):
         assert plain
         # Far from zero the link is a straight line, which would only cost precision.
         near_zero = 0 <= targets.min() < 3 * plain.scale
-        skewed = np.average(plain.signals(targets)[:, 0] ** 3, weights=weights) > LEAST_SKEW
-        return replace(plain, offset=0.0) if near_zero and skewed and not linear else None
+        skewed = np.average(((targets - plain.offset) / plain.scale) ** 3, weights=weights) > LEAST_SKEW
+        return replace(plain, scale=plain.scale / cls.gain, offset=0.0) if near_zero and skewed and not linear else None
 
     def first_bias(self) -> np.ndarray:
-        return np.log(np.expm1([min(self.trivial[0] / self.scale, 30)])).astype(np.float32)
+        return np.log(np.expm1(super().first_bias().clip(1e-6, 80)))
 
 
 @dataclass(frozen=True)
@@ -203,7 +208,7 @@ class Multiclass(Head):
     def signals(self, targets: np.ndarray) -> np.ndarray:
         common = np.argsort(-self.shares, kind="stable")[: min(self.width, MOST_SIGNALS)]
         shares = self.shares[common]
-        return ((targets[:, None] == common) - shares) / np.sqrt(shares * (1 - shares))
+        return ((targets[:, None] == common) - shares) / np.sqrt(shares @ (1 - shares))
 
     @classmethod
     def loss(cls, keras: Any, raw: Tensor, targets: Tensor, smoothing: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -15,6 +15,13 @@ NETWORK_SETTINGS = tuple(
 VALIDATION_SPLIT = 0.1
 LEAST_ROWS_FOR_FOLDS = 30
 Values = dict[str, Any]
+TABLE_KINDS: dict[str, Values] = {
+    "bins": {"steps": 600, "learning_rate": 0.04, "relevance": 0.3, "bins": "quantile", "bin_factor": 2.0},
+    "sharp": {"steps": 600, "learning_rate": 0.06, "adam_share": 0.15, "relevance": 0.4}
+    | {"bins": "target", "bin_factor": 0.6, "waves": 8, "frequency": 0.7},
+    "smooth": {"steps": 1000, "learning_rate": 0.06, "muon_first": True, "weight_decay": 0.1, "scale_rate": 0.0}
+    | {"waves": 8, "frequency": 0.15, "wave_rate": 3.0},
+}
 
 
 @dataclass(frozen=True)
@@ -160,23 +167,33 @@ def _mlps_on_table(config: Config, shape: Shape, effort: str) -> tuple[list[Valu
     rows = shape.rows
     batch_size = config.batch_size or _batch_for(rows, 16, 16, 256 if rows < 200_000 else 1024)
     optimizer = _optimizer(config, batch_size)
-    # A handful of rows makes so few steps an epoch that it needs more epochs.
-    epochs = config.epochs or _epochs_for(2000, rows, batch_size, 8, _epochs_for(400, rows, batch_size, 64, 200))
     base = {
         "hidden": (256 if shape.outputs >= 10 else 128,) * 3,
-        "activation": "silu",
-        "dropout": 0.1 if shape.task == "regression" else 0.2,
-        "label_smoothing": 0.03,
+        "activation": "relu",
+        "initial_variance": 1.0,
+        "dropout": 0.0 if shape.task == "regression" else 0.1,
+        "label_smoothing": 0.01,
         "optimizer": optimizer,
-        "muon_first": len(config.hidden or ()) == 1,
-        "learning_rate": {"muon": 0.06, "adam": 0.003, "sgd": 0.03}[optimizer],
+        "muon_first": False,
         "schedule": "linear",
         "averaging": 0.1,
         "batch_size": batch_size,
-        "epochs": epochs,
-        "patience": max(8, epochs // 4),
-        "most_one_hot": 32,
+        "first_rate": 3.0,
+        "scale_rate": 10.0,
+        "embedding_rate": 0.3,
+        "table_rate": 3.0,
+        "first_decay": 0.05,
+        "most_one_hot": 16,
         "embedding": 8,
+        "lookup_dropout": 0.3,
     }
-    kinds = [base | {"name": "bins", "bins": "quantile"}, base | {"name": "waves", "waves": 12, "frequency": 3.0}]
-    return (kinds[:1], 1) if effort == "low" else (kinds, 2)
+    kinds = []
+    for name, kind in TABLE_KINDS.items():
+        values = base | {"name": name} | kind
+        # A handful of rows makes so few steps an epoch that it needs more epochs.
+        most = _epochs_for(400, rows, batch_size, 64, 200)
+        epochs = config.epochs or _epochs_for(values.pop("steps"), rows, batch_size, 8, most)
+        values.pop("steps", None)
+        values["learning_rate"] *= {"muon": 1, "adam": 0.05, "sgd": 0.5}[optimizer]
+        kinds.append(values | {"epochs": epochs, "patience": max(3, math.ceil(0.3 * epochs))})
+    return (kinds[:1], 1) if effort == "low" else (kinds, 3)

@@ -32,19 +32,33 @@ class Network:
     directions: int = 0
     precision: str = "float32"
 
-    # Kernels start with this variance over their number of inputs.
+    # Kernels start with this variance over their number of inputs or, for tables, over the mean of that and of their units.
     initial_variance: float = 2.0
     adam_beta_2: float = 0.95
     # Whether Muon takes the first layer too. Most of a table's inputs are sparse, and learn better with Adam.
     muon_first: bool = True
-    # How a number's bins get their edges: "none", "quantile" or "target".
+    # Under Muon, all other weights use Adam at this share of the learning rate, and some at a multiple of that.
+    adam_share: float = 0.1
+    first_rate: float = 1.0
+    scale_rate: float = 1.0
+    wave_rate: float = 1.0
+    embedding_rate: float = 1.0
+    table_rate: float = 1.0
+    # Further weight decay of the first layer.
+    first_decay: float = 0.0
+    # A column's inputs start at its gain over the best column's, to this power.
+    relevance: float = 0.0
+    # How a number's bins get their edges, "none", "quantile" or "target", and the scale at which they are learned.
     bins: str = "none"
+    bin_factor: float = 1.0
     # Learned cosines for each number, and the spread of their first frequencies.
     waves: int = 0
     frequency: float = 0.0
     # A category with more levels is looked up: its counts, its target means, and an embedding of this width.
     most_one_hot: int = 256
     embedding: int = 0
+    # The share of embeddings, words and sparse entries dropped in each step.
+    lookup_dropout: float = 0.0
     # What the network makes of the --time column: "held" at the ends of its range, "ignored", or also a "trend".
     time: str = "held"
 
