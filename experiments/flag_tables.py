@@ -7,7 +7,7 @@ from kerasmlp.settings.config import Config, Reading
 
 def flag_tables() -> str:
     reading, training = flag_help(Reading), flag_help(Config)
-    sections = [_section("Reading CSV files", "Every command takes these.", reading)]
+    sections = [_section("Reading files", "Every command takes these.", reading)]
     for name, command in COMMANDS.items():
         also_trains = issubclass(command.settings, Config) and name != "train"
         shared = training if also_trains else reading

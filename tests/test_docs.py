@@ -33,6 +33,8 @@ def users_files(tmp_path, monkeypatch):
     customers = pd.read_csv(PENGUINS).rename(columns={"sex": "Churn", "year": "phone"})
     customers.to_csv("churn.csv", index=False)
     customers.drop(columns="Churn").to_csv("new.csv", index=False)
+    visits = customers.rename(columns={"body_mass_g": "score"}).assign(patient=np.arange(len(customers)) // 4)
+    visits.to_csv("visits.csv", index=False)
     for index, (picture, label) in enumerate(zip(*blob_pictures(60), strict=True)):
         for folder in (Path("pets", "train" if index < 45 else "test", ["cat", "dog", "eel"][label]), Path("photos")):
             folder.mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,6 @@
 """Run kerasmlp and its peers in turn, and write the results into docs/performance.md.
 
-python -m experiments.benchmark [PART ...] [--tables=FOLDER]
+python -m experiments.benchmark [PART ...] [--tables=FOLDER] [--suite=FOLDER]
 """
 
 import argparse
@@ -9,7 +9,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from experiments.benchmark import scale, speed, tables
+from experiments.benchmark import scale, speed, suite, tables
 from experiments.benchmark.measure import Bench
 from experiments.pages import publish
 
@@ -19,6 +19,8 @@ PARTS = {
     "equal_work": speed.equal_work,
     "time_to_accuracy": speed.time_to_accuracy,
     **{name: partial(speed.recipe, name, seeds) for name, seeds in RECIPE_SEEDS.items()},
+    "suite": suite.suite,
+    "text": suite.text,
     "benchmark_tables": tables.benchmark_tables,
     "untuned_tables": tables.untuned_tables,
     "slabs": scale.slabs,
@@ -33,16 +35,18 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; all by default")
     parser.add_argument("--repeats", type=int, default=3, help="runs of each contestant, where a part does not fix it")
     parser.add_argument("--tables", type=Path, help="the folder of the five benchmark tables")
+    parser.add_argument("--suite", type=Path, help="the folder of the suite of tables")
     parser.add_argument("--data_dir", help="a tfds folder that holds Fashion-MNIST, or it is downloaded")
     parser.add_argument("--python", default=sys.executable, help="a Python with kerasmlp, to train it and Keras")
     parser.add_argument("--peer_python", default=sys.executable, help="a Python with the peers that are not Keras")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()}")
-    for name in options.parts or [name for name in PARTS if options.tables or name != "benchmark_tables"]:
+    folders = {"benchmark_tables": options.tables, "suite": options.suite, "text": options.suite}
+    for name in options.parts or [name for name in PARTS if folders.get(name, True)]:
         with tempfile.TemporaryDirectory() as scratch:
             pythons = (options.python, options.peer_python)
-            bench = Bench(options.repeats, *pythons, options.tables, options.data_dir, Path(scratch))
+            bench = Bench(options.repeats, *pythons, options.tables, options.suite, options.data_dir, Path(scratch))
             publish("performance.md", name, PARTS[name](bench))
 
 

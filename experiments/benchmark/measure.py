@@ -35,15 +35,15 @@ class Bench:
     python: str
     peer_python: str
     tables: Path | None
+    suite: Path | None
     data_dir: str | None
     scratch: Path
 
     def kerasmlp(self, *flags: str, **settings: Any) -> Figures:
         """Train with the command line."""
         folder = Path(tempfile.mkdtemp(dir=self.scratch))
-        return measure([self.python, *PROGRAM[1:], *flags, *as_flags(settings), f"--model_dir={folder}"])[
-            0
-        ] | run_figures(folder)
+        figures, _ = measure([self.python, *PROGRAM[1:], *flags, *as_flags(settings), f"--model_dir={folder}"])
+        return figures | run_figures(folder)
 
     def peer(self, script: str, **settings: Any) -> Figures:
         python = self.python if script in ("keras_fit", "usual_script") else self.peer_python
@@ -75,6 +75,7 @@ def run_figures(folder: Path) -> Figures:
             if "rmse" in test
             else {"accuracy": test["accuracy"], "error": 100 - 100 * test["accuracy"]}
         )
+        figures["loss"] = test.get("rmse", test["loss"])
     return figures
 
 

@@ -104,6 +104,9 @@ def time_to_accuracy(bench: Bench) -> str:
         {
             "`mnist_fast.flags`": lambda seed: bench.kerasmlp(flagfile=RECIPES / "mnist_fast.flags", seed=100 + seed),
             "PyTorch, Muon, bfloat16": lambda seed: pytorch(precision="bfloat16", seed=100 + seed),
+            "PyTorch, Muon, bfloat16, given the projection": lambda seed: pytorch(
+                precision="bfloat16", directions=64, seed=100 + seed
+            ),
             "PyTorch, Muon, float32": lambda seed: pytorch(seed=100 + seed),
         },
         rounds=10,

@@ -62,7 +62,9 @@ def _compare(bench: Bench, tables: Mapping[str, Table], peers: tuple[str, ...]) 
         frame[frame.index % 5 != 4].to_csv(files["train_data"], index=False)
         frame[frame.index % 5 == 4].to_csv(files["test_data"], index=False)
         runs = {"kerasmlp": partial(bench.kerasmlp, target="target", task=task, **files)}
-        runs |= {peer: partial(bench.peer, "table_peer", peer=peer, task=task, **files) for peer in peers}
+        runs |= {
+            peer: partial(bench.peer, "table_peer", peer=peer, target="target", task=task, **files) for peer in peers
+        }
         results = bench.in_turn({name: lambda seed, run=run: run(seed=seed) for name, run in runs.items()})
         cells = []
         for name in everyone:

@@ -39,7 +39,7 @@ def run_epochs(count: int, epoch: Callable[[], float]) -> list[float]:
     return seconds
 
 
-def finish(seconds: list[float], **figures: float) -> None:
+def finish(seconds: list[float], preparing: float = 0.0, **figures: float) -> None:
     """Print the result. What the first epoch took beyond the others counts as compilation."""
     compile_seconds = max(0.0, seconds[0] - float(np.median(seconds[1:])))
-    print(json.dumps({"compile": compile_seconds, "training": sum(seconds) - compile_seconds, **figures}))
+    print(json.dumps({"compile": compile_seconds, "training": preparing + sum(seconds) - compile_seconds, **figures}))

@@ -1,5 +1,6 @@
 """PyTorch on resident tensors: fused Adam for equal work, or Muon with kerasmlp's recipe for time to accuracy."""
 
+import time
 from itertools import pairwise
 
 import torch
@@ -23,7 +24,19 @@ def forward(inputs: torch.Tensor) -> torch.Tensor:
 
 
 inputs, labels = tensors("train")
-*hidden, output = (torch.nn.Linear(*shape) for shape in pairwise([784, *settings["hidden"], 10]))
+started, basis = time.perf_counter(), None
+if settings.get("directions"):
+    sample = inputs[:6000].float()
+    mean, basis = sample.mean(0), torch.pca_lowrank(sample, settings["directions"])[2]
+
+
+def projected(pixels: torch.Tensor) -> torch.Tensor:
+    return pixels if basis is None else pixels @ basis.to(pixels.dtype) - (mean @ basis).to(pixels.dtype)
+
+
+inputs = projected(inputs)
+projecting = time.perf_counter() - started
+*hidden, output = (torch.nn.Linear(*shape) for shape in pairwise([inputs.shape[1], *settings["hidden"], 10]))
 model = torch.nn.Sequential(*(part for layer in hidden for part in (layer, torch.nn.ReLU(inplace=True))), output)
 optimizers: list[torch.optim.Optimizer] = [torch.optim.Adam(model.parameters(), fused=True)]
 schedules = []
@@ -61,4 +74,4 @@ def epoch() -> float:
 seconds = run_epochs(settings["epochs"], epoch)
 with torch.no_grad():
     inputs, labels = tensors("t10k")
-    finish(seconds, accuracy=float((forward(inputs).argmax(1) == labels).float().mean()))
+    finish(seconds, projecting, accuracy=float((forward(projected(inputs)).argmax(1) == labels).float().mean()))

@@ -1,4 +1,4 @@
-"""Default CatBoost, or scikit-learn's default MLP on scaled and one-hot columns, from two CSV files."""
+"""Default CatBoost, RealMLP or scikit-learn MLP, from two CSV files."""
 
 import json
 
@@ -7,9 +7,16 @@ import pandas as pd
 from common import job
 
 settings = job()
-regression = settings["task"] == "regression"
+regression, time = settings["task"] == "regression", settings.get("time")
 train, test = (pd.read_csv(settings[name]) for name in ("train_data", "test_data"))
-train_targets, test_targets = (frame.pop("target") for frame in (train, test))
+train_targets, test_targets = (frame.pop(settings["target"]) for frame in (train, test))
+for frame in (train, test):
+    if settings.get("group"):
+        del frame[settings["group"]]
+    if time:
+        dates = pd.to_datetime(frame.pop(time)).dt
+        for part in () if settings.get("without_time") else ("year", "month", "day", "day_of_week"):
+            frame[f"{time}_{part}"] = getattr(dates, part)
 categories = list(train.select_dtypes(exclude="number"))
 for frame in (train, test):
     frame[categories] = frame[categories].fillna("").astype(str)
@@ -19,6 +26,13 @@ if settings["peer"] == "catboost":
 
     kind = CatBoostRegressor if regression else CatBoostClassifier
     model = kind(cat_features=categories, random_seed=settings["seed"], verbose=0, allow_writing_files=False)
+elif settings["peer"] == "realmlp":
+    from pytabkit import RealMLP_TD_Classifier, RealMLP_TD_Regressor
+
+    # RealMLP takes no missing numbers.
+    medians = train.median(numeric_only=True)
+    train, test = (frame.fillna(medians).astype(dict.fromkeys(categories, "category")) for frame in (train, test))
+    model = (RealMLP_TD_Regressor if regression else RealMLP_TD_Classifier)(random_state=settings["seed"], verbosity=0)
 else:
     from sklearn.compose import TransformedTargetRegressor, make_column_transformer
     from sklearn.impute import SimpleImputer
@@ -34,6 +48,11 @@ else:
         columns, TransformedTargetRegressor(network, transformer=StandardScaler()) if regression else network
     )
 
-predicted = np.ravel(model.fit(train, train_targets).predict(test))
-error = np.sqrt(np.mean((predicted - test_targets) ** 2)) if regression else 100 * np.mean(predicted != test_targets)
-print(json.dumps({"error": float(error)}))
+model.fit(train, train_targets)
+if regression:
+    error = loss = np.sqrt(np.mean((np.ravel(model.predict(test)) - test_targets) ** 2))
+else:
+    shares, classes = model.predict_proba(test), np.asarray(model.classes_)
+    error = 100 * np.mean(classes[shares.argmax(axis=1)] != test_targets)
+    loss = -np.log((shares * (classes == test_targets.to_numpy()[:, None])).sum(axis=1).clip(1e-15)).mean()
+print(json.dumps({"error": float(error), "loss": float(loss)}))
