@@ -63,6 +63,11 @@ class Cluster:
         """Multiply-adds that take a slow device of this kind about a second. A signal waits for one call."""
         return 5 * 10**10 if self.hardware == "CPU" else 2 * 10**12
 
+    @property
+    def most_steps(self) -> int:
+        """In one call. However small a step is, launching its kernels and exchanging its gradients take time."""
+        return 256 if self.strategy else 4096
+
     def loop(self, step: Step) -> Loop:
         return _loop(step, self.device, self.strategy, self.hardware)
 

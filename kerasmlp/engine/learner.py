@@ -68,8 +68,10 @@ class Learner:
         for inputs, units in zip(widths, widths[1:], strict=False):
             side = min(inputs, units) * (network.optimizer == "muon")
             work += inputs * units * (passes * rows + 2 * side) + 9 * side**3
-        most = min(self.cluster.work_per_call // work, self.feed.most_rows // rows)
-        return max(1, min(most, rounded_up(self.job.steps_per_epoch, 8)))
+        most = max(1, min(self.cluster.work_per_call // work, self.cluster.most_steps, self.feed.most_rows // rows))
+        # Calls of equal length, since a GPU pays for the spare steps of a short one.
+        steps = rounded_up(self.job.steps_per_epoch, 8)
+        return math.ceil(steps / math.ceil(steps / most))
 
     def compile(self) -> None:
         """Take a step and drop its result, so that no epoch's time includes compilation."""
