@@ -124,7 +124,7 @@ def test_the_command_states_the_baseline_that_its_columns_add_to(multiclass_run,
 
 
 def test_pictures_are_refused(picture_run, pictures_file):
-    with pytest.raises(UserError, match="--explain is for a table.*pictures"):
+    with pytest.raises(UserError, match="--explain is for tables.*pictures"):
         picture_run.explain(np.load(pictures_file)["x"])
 
 

@@ -265,6 +265,7 @@ def test_intervals_cover_the_truth_about_95_times_in_100_only_if_they_know_the_g
 def test_few_groups_get_students_interval(groups):
     outcomes, clusters = draw("rmse", np.random.default_rng(0), groups, 5)
     outcomes.weights[:] = 1
+    outcomes.losses[:] += 20 * clusters
     expected = ttest_1samp(outcomes.losses.reshape(groups, 5).mean(axis=1), 0).confidence_interval()
     low, high = measures.interval("rmse", outcomes, clusters)
     assert np.log(high / low) * 2 * outcomes.loss == pytest.approx(expected.high - expected.low, rel=0.01)

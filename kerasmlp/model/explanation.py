@@ -5,7 +5,9 @@ costs only the later layers.
 """
 
 import math
-from functools import lru_cache
+import os
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +21,7 @@ from kerasmlp.model.rows import Rows
 
 # In multiply-adds: one row's budget, and the time of one unit's activation.
 WORK_PER_ROW, WORK_PER_UNIT = 14 * 10**7, 50
-MOST_MIXES, MOST_COLUMNS = 1024, 2000
+MOST_MIXES, MOST_COLUMNS, MOST_THREADS = 1024, 2000, 4
 VALUES_PER_PIECE, VALUES_IN_CACHE = 2**22, 2**17
 
 
@@ -33,20 +35,23 @@ class Explanation(NamedTuple):
 
 def explain(model: Model, rows: Rows) -> Explanation:
     """Effects are in the target's units, or in the log-odds of the positive class, or of the predicted one of many."""
+    from threadpoolctl import threadpool_limits
+
     typical, count = _typical(model), math.prod(model.schema.input_shape)
     work = sum(WORK_PER_UNIT * sum(m.widths[1:]) + np.dot(m.widths[1:-1], m.widths[2:]) for m in model.members)
     masks, factors = _mixes(count, min(MOST_MIXES, int(WORK_PER_ROW // work)))
-    size = VALUES_PER_PIECE // max(count * member.widths[1] for member in model.members)
+    size = VALUES_PER_PIECE // max(count * max(m.widths[1] for m in model.members), len(masks) * len(model.members))
     effects, baselines = [], []
     for piece in rows.pieces(max(1, min(size, model.rows_per_piece))):
         # The typical row, the rows, and for each binary digit the columns whose position has it.
         digits = [np.arange(count) >> digit & 1 for digit in range(count.bit_length())]
-        inputs = [model.prepare(_mixed(piece, typical, mask)) for mask in (0, 1, *digits)]
+        inputs = [model.prepare(_mixed(piece, typical, mask)) for mask in (np.zeros(count), np.ones(count), *digits)]
         readout = _readout(model.raw(inputs[1]).argmax(axis=1), model.head.width)
-        raw, moved = np.zeros((len(piece), len(masks))), np.zeros((len(piece), count), bool)
-        for member in model.members:
-            raw += _mixed_outputs(model, member, inputs, masks, readout, moved) * member.share
-        outputs = model.head.link(raw / sum(member.share for member in model.members))
+        moved = np.zeros((len(piece), count), bool)
+        # The products are too small for BLAS's threads, which stall on a busy machine. Members run side by side.
+        with threadpool_limits(1, "blas"), ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS)) as pool:
+            raws = list(pool.map(partial(_mixed_outputs, model, inputs, masks, readout, moved), model.members))
+        outputs = model.head.link(np.average(raws, axis=0, weights=[member.share for member in model.members]))
         effects.append(np.where(moved, (outputs - outputs[:, :1]) @ factors, 0))
         baselines.append(outputs[:, 0])
     return Explanation(np.vstack(effects), np.hstack(baselines), list(map(model.column_name, range(count))))
@@ -61,19 +66,19 @@ def describe_baseline(model: Model) -> str:
         scale = "the predicted class's mean log-odds against the others"
         odds = (outputs[0] * width - outputs.sum()) / (width - 1)
         baseline = listing([f"{value:.7g} for {name!r}" for name, value in zip(classes, odds, strict=True)])
+    # A run of format 1 does not know its commonest levels.
+    known = all(column.commonest in column.levels for column in model.schema.columns if column.kind == "category")
     return (
         f"Effects are in {scale}, and add up to the difference from a baseline of {baseline}. That is the answer for "
-        "a row of training's medians and commonest levels, with any free text empty."
+        f"a row of training's medians and {'commonest' if known else 'missing'} levels, with any free text empty."
     )
 
 
 def _typical(model: Model) -> Rows:
     schema, count = model.schema, math.prod(model.schema.input_shape)
     if schema.source not in ("table", "array") or count > MOST_COLUMNS:
-        raise UserError(
-            f"--explain is for a table or a dense array of up to {MOST_COLUMNS:,} columns, and this model takes "
-            f"{count:,} values a row ({schema.source})."
-        )
+        taken = {"pictures": "pictures", "sparse": "a sparse matrix"}.get(schema.source, f"{count:,} columns")
+        raise UserError(f"--explain is for tables and arrays of up to {MOST_COLUMNS:,} columns, not for {taken}.")
     values = np.zeros((1, count))
     for kind in model.kinds:
         if isinstance(kind, Numbers):
@@ -82,7 +87,7 @@ def _typical(model: Model) -> Rows:
     return Rows.whole(schema, values, texts=texts)
 
 
-def _mixed(rows: Rows, typical: Rows, mask: np.ndarray | int) -> Rows:
+def _mixed(rows: Rows, typical: Rows, mask: np.ndarray) -> Rows:
     values, texts = rows.read_features().reshape(len(rows), -1).astype(np.float64), {}
     for position, usual in typical.texts.items():
         used, pointers = np.unique(values[:, position].astype(int), return_inverse=True)
@@ -111,7 +116,7 @@ def _mixes(count: int, most: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _mixed_outputs(
-    model: Model, member: Member, inputs: list[Arrays], masks: np.ndarray, readout: np.ndarray, moved: np.ndarray
+    model: Model, inputs: list[Arrays], masks: np.ndarray, readout: np.ndarray, moved: np.ndarray, member: Member
 ) -> np.ndarray:
     """The member's raw output for each row and mix. Columns that differ from the typical row's are set in `moved`."""
     backend, (first, *later) = Backend(member.arrays), member.kernels
@@ -127,7 +132,7 @@ def _mixed_outputs(
                 sums[:, np.max(owners)] += change
             for column in () if group else np.unique(owners):
                 sums[:, column] += change[:, owners == column] @ backend[f"{first}/kernel"][owners == column]
-    moved |= parts.any(axis=2) | trends.any(axis=2)
+    moved[parts.any(axis=2) | trends.any(axis=2)] = True
     start = (backend.dense(first, typical.features[0]) + sum(typical.looked_up))[0]
     outputs = trends[..., 0] @ masks.T + sum(typical.trends)
     step = max(1, VALUES_IN_CACHE // (len(masks) * max(member.widths[1:])))

@@ -14,6 +14,8 @@ WORK_PER_SHUFFLE, WORK_PER_INPUT = 10**9, 100
 
 def permutation_importance(model: Model, rows: Rows) -> dict[str, float]:
     """Map columns to the rise in log loss or RMSE, largest first. Of a wide table, only the best are measured."""
+    from threadpoolctl import threadpool_limits
+
     if model.schema.source == "sparse":
         raise UserError("Importance shuffles the columns of a table or an array, and this model takes sparse rows.")
     work = sum(WORK_PER_INPUT * m.widths[0] + sum(map(np.size, m.kernels.values())) for m in model.members)
@@ -30,7 +32,9 @@ def permutation_importance(model: Model, rows: Rows) -> dict[str, float]:
         changed = flat.copy()
         changed[:, columns] = shuffled[:, columns]
         mixed = Rows.whole(rows.schema, changed.reshape(values.shape), targets, texts=rows.texts, weights=weights)
-        outcomes = model.outcomes(mixed)
+        # BLAS's threads gain little on such small products, and stall on a busy machine.
+        with threadpool_limits(1, "blas"):
+            outcomes = model.outcomes(mixed)
         return outcomes.loss if model.schema.classes else outcomes.rmse
 
     columns = np.arange(flat.shape[1])

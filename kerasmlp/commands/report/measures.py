@@ -39,7 +39,8 @@ def interval(name: str, outcomes: Outcomes, clusters: Clusters) -> tuple[float, 
         return _share_interval(outcomes, outcomes.predicted == outcomes.targets, clusters)
     if name == "rmse":
         # Normal in the logarithm, so that it stays above zero.
-        reach = _t(units) * outcomes.standard_error(outcomes.losses, clusters) / (2 * outcomes.loss or 1)
+        error = max(outcomes.standard_error(outcomes.losses, each) for each in (clusters, None))
+        reach = _t(units) * error / (2 * outcomes.loss or 1)
         return outcomes.rmse * np.exp(-reach), outcomes.rmse * np.exp(reach)
     # A ranking score is no mean over rows, so its error comes from leaving out one block of them at a time.
     order = np.argsort(outcomes.targets, kind="stable").argsort() if clusters is None else clusters
