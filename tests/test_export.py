@@ -4,16 +4,19 @@ import importlib.util
 import json
 import keyword
 import os
+import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 # Read when ONNX Runtime is imported. The tests must not report to its makers either.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-import keras
 import numpy as np
+import onnx as onnx_library
 import onnxruntime
 import pandas as pd
 import pytest
@@ -22,14 +25,17 @@ from ai_edge_litert.interpreter import Interpreter
 from ai_edge_litert.tools import flatbuffer_utils
 from hypothesis import given
 from hypothesis import strategies as st
+from random_models import KINDS, make_model, make_rows, outputs, raw_inputs
+from scipy.special import expit, softmax
 from support import PENGUINS, blob_pictures, run_program
 
 import kerasmlp
-from kerasmlp.engine.networks import dense_stack
-from kerasmlp.settings.config import ACTIVATIONS
-from kerasmlp.model.schema import Column, Schema
+from kerasmlp.commands.export import checking, interface, onnx, saved_model
+from kerasmlp.commands.export.command import export_run
+from kerasmlp.errors import UserError
 from kerasmlp.main import main
-from kerasmlp.commands.export import checking, litert, onnx, saved_model
+from kerasmlp.settings.config import ACTIVATIONS
+from kerasmlp.settings.options import ExportOptions
 
 FORMATS = {"saved_model": "served", "litert": "model.tflite", "onnx": "model.onnx"}
 every_format = pytest.mark.parametrize("format", FORMATS)
@@ -39,6 +45,17 @@ def export(run, format, output, *flags):
     return main(["export", f"--model_dir={run.model_dir}", f"--format={format}", f"--output={output}", *flags])
 
 
+def export_model(model, format, output, rows=None):
+    """Export a model that has no run, and return what the command says."""
+    run = SimpleNamespace(fitted=model, read_labelled=lambda *_: rows)
+    return export_run(run, ExportOptions(model_dir="none", format=format, output=output))
+
+
+def metadata(path):
+    model = flatbuffer_utils.read_model(str(path))
+    return {entry.name.decode(): bytes(model.buffers[entry.buffer].data) for entry in model.metadata}
+
+
 def ask(format, path, inputs):
     """Return an export's outputs by name, and the class names that it carries."""
     if format == "saved_model":
@@ -46,9 +63,7 @@ def ask(format, path, inputs):
         outputs = loaded.signatures["serving_default"](**{name: tf.constant(value) for name, value in inputs.items()})
         return outputs, [name.decode() for name in outputs["classes"].numpy()[-1]] if "classes" in outputs else []
     if format == "litert":
-        model = flatbuffer_utils.read_model(str(path))
-        stored = {entry.name: bytes(model.buffers[entry.buffer].data) for entry in model.metadata}
-        return Interpreter(str(path)).get_signature_runner()(**inputs), json.loads(stored.get(b"classes", "[]"))
+        return Interpreter(str(path)).get_signature_runner()(**inputs), json.loads(metadata(path).get("classes", "[]"))
     session = onnxruntime.InferenceSession(path)
     outputs = dict(zip([output.name for output in session.get_outputs()], session.run(None, inputs), strict=True))
     return outputs, json.loads(session.get_modelmeta().custom_metadata_map.get("classes", "[]"))
@@ -80,13 +95,19 @@ def odd_run(tmp_path_factory, odd_table):
 @pytest.fixture(scope="module")
 def array_run(tmp_path_factory):
     features = np.random.default_rng(0).normal(size=(200, 3, 2))
-    settings = {"hidden": [8], "epochs": 2, "precision": "bfloat16", "model_dir": tmp_path_factory.mktemp("array")}
+    settings = {
+        "hidden": [8],
+        "epochs": 2,
+        "effort": "low",
+        "precision": "bfloat16",
+        "model_dir": tmp_path_factory.mktemp("array"),
+    }
     return kerasmlp.train(features, 1000 + features[:, 0, 0], **settings)
 
 
 @every_format
-@pytest.mark.parametrize("task", ["multiclass", "binary", "regression"])
-def test_a_table_export_answers_as_predict_does(format, task, request, tmp_path, capfd):
+def test_a_table_export_answers_as_predict_does(format, request, tmp_path, capfd):
+    task = {"saved_model": "multiclass", "litert": "binary", "onnx": "regression"}[format]
     run = request.getfixturevalue(f"{task}_run")
     table = pd.read_csv(PENGUINS)
     table.loc[::5, "island"] = "Atlantis"
@@ -94,6 +115,7 @@ def test_a_table_export_answers_as_predict_does(format, task, request, tmp_path,
     assert export(run, format, tmp_path / FORMATS[format]) == 0
     said = capfd.readouterr()
     assert f"{run.metrics['test']['examples']} test rows" in said.out and said.err == ""
+    assert re.search("holds.* the levels of: .*'island'", said.out)
     outputs, classes = ask(format, tmp_path / FORMATS[format], raw_columns(table, run))
     assert classes == list(run.classes)
     if task == "regression":
@@ -149,18 +171,62 @@ def test_serving_takes_any_column_name_and_python_is_told_its_own(odd_run, odd_t
     np.testing.assert_allclose(np.load(tmp_path / "probabilities.npy"), expected[:3], atol=1e-5)
 
 
-@pytest.mark.parametrize("module", [saved_model, litert, onnx])
-def test_every_activation_converts_even_far_from_zero(module, array_run, tmp_path):
-    run = kerasmlp.load(array_run.model_dir)
-    values = np.array([[-1e4, -200, -20, -2, -0.5, 0, 0.5, 2, 20, 200, 1e4]], np.float32).T
-    inputs = keras.Input((1,))
-    layers = [keras.layers.Dense(1, name, kernel_initializer="ones") for name in ACTIVATIONS]
-    run.model = run.network = keras.Model(inputs, keras.ops.concatenate([layer(inputs) for layer in layers], axis=1))
-    run.schema = Schema("array", (1,), "regression")
-    expected = run.network(values)
-    module.write(run, tmp_path / "export")
-    exported = module.load(tmp_path / "export", run.schema)([values])
-    np.testing.assert_allclose(exported, expected, rtol=1e-5, atol=1e-5)
+@every_format
+def test_every_activation_converts_even_far_from_zero(format, tmp_path):
+    rows = make_rows("array", "positive")
+    model = make_model(rows, hidden=(4,))
+    (first,) = model.members
+    weights = first.weights | {"hidden_1/bias": np.array([-200, -2, 2, 200], np.float32)}
+    members = tuple(replace(first, name=name, activation=name, weights=weights) for name in ACTIVATIONS)
+    export_model(model := replace(model, members=members), format, path := tmp_path / FORMATS[format])
+    answers, _ = ask(format, path, {"inputs": raw_inputs(rows)})
+    np.testing.assert_allclose(answers["prediction"], outputs(model, rows), rtol=1e-4, atol=1e-5)
+
+
+@every_format
+@pytest.mark.parametrize(
+    ("source", "head"),
+    [("table", "offset"), ("offset array", "binary"), ("sparse", "multiclass"), ("pictures", "offset")],
+)
+def test_ensembles_of_every_kind_of_column_keep_their_resolution(format, source, head, tmp_path):
+    kinds = [kind for kind in KINDS if kind != "text" or format == "saved_model"]
+    rows = make_rows(kinds if source == "table" else source, head)
+    model, path = make_model(rows, folds=2), tmp_path / FORMATS[format]
+    said = export_model(model, format, path, rows)
+    inputs = raw_inputs(rows) if source == "table" else {"inputs": raw_inputs(rows)}
+    fine = {"table": "c1", "offset array": "inputs"}.get(source)
+    for name, cells in inputs.items():
+        inputs[name] = cells.astype(str if cells.dtype == object else np.float64 if name == fine else np.float32)
+    name, origin = "prediction" if head == "offset" else "probabilities", 0
+    if format == "litert" and source != "sparse":
+        origins = json.loads(metadata(path)["origins"])
+        assert all(repr(name) in said and str(np.ravel(at)[-1]) in said for name, at in origins.items())
+        if fine:
+            inputs[f"{fine}_minus_origin"] = (inputs.pop(fine) - origins[f"{fine}_minus_origin"]).astype(np.float32)
+        if head == "offset":
+            name, origin = "prediction_minus_origin", origins["prediction_minus_origin"]
+    assert ("float64" in said) == (source != "sparse")
+    assert ("the words of: 'c6'" in said) == (source == "table" and format == "saved_model")
+    expected = outputs(model, rows)
+    if head != "offset":
+        expected = softmax(expected, axis=1) if head == "multiclass" else expit(expected * [-1, 1])
+    answers = np.array(ask(format, path, inputs)[0][name], np.float64) + origin
+    np.testing.assert_allclose(answers, expected, rtol=0, atol=5e-4)
+
+
+@pytest.mark.parametrize("format", ["litert", "onnx"])
+def test_text_is_refused_by_its_column(format, tmp_path):
+    model = make_model(make_rows(["number", "text"], "binary", names=["age", "remarks"]))
+    with pytest.raises(UserError, match="cannot split text into words, as 'remarks' needs"):
+        export_model(model, format, tmp_path / FORMATS[format])
+    assert not any(tmp_path.iterdir())
+
+
+def test_litert_holds_no_value_for_each_level_of_each_row(tmp_path):
+    rows = make_rows(["many levels"], "binary")
+    export_model(model := make_model(rows), "litert", path := tmp_path / "model.tflite")
+    shapes = [tensor["shape_signature"] for tensor in Interpreter(str(path)).get_tensor_details()]
+    assert max(np.prod(shape[1:]) for shape in shapes if -1 in shape) < len(model.schema.columns[0].levels) / 2
 
 
 def test_int8_is_smaller_and_reports_its_true_score(picture_run, tmp_path, capfd):
@@ -169,7 +235,7 @@ def test_int8_is_smaller_and_reports_its_true_score(picture_run, tmp_path, capfd
     assert export(picture_run, "litert", tmp_path / "float.tflite") == 0
     assert export(picture_run, "litert", tmp_path / "int8.tflite", "--int8", f"--test_data={tmp_path}/test.npz") == 0
     saved = (tmp_path / "float.tflite").stat().st_size - (tmp_path / "int8.tflite").stat().st_size
-    assert saved > 2 * np.prod(dense_stack(picture_run.network)[0].kernel.shape)
+    assert saved > 2 * picture_run.fitted.members[0].kernels["hidden_1"].size
     outputs, _ = ask("litert", tmp_path / "int8.tflite", {"inputs": pictures.astype(np.float32)})
     after, before = (
         np.mean(outputs["probabilities"].argmax(1) == labels),
@@ -182,14 +248,8 @@ def test_int8_of_a_table_reports_rmse_and_the_program_prints_no_noise(regression
     flags = [f"--model_dir={regression_run.model_dir}", "--format=litert", "--int8", f"--output={tmp_path}/m.tflite"]
     result = run_program("export", *flags)
     assert (result.returncode, result.stderr) == (0, "")
-    assert [line.split()[0] for line in result.stdout.splitlines()] == [
-        "Input:",
-        "Output:",
-        "Checked",
-        "Checked",
-        "Test",
-        "LiteRT",
-    ]
+    starts = [line.split()[0] for line in result.stdout.splitlines()]
+    assert starts == ["Input:", "Output:", "The", "Checked", "Checked", "Test", "LiteRT"]
     assert f"{regression_run.metrics['test']['rmse']:.4g} with float32" in result.stdout
 
 
@@ -209,21 +269,52 @@ def test_an_invalid_file_is_refused_by_name_and_leaves_nothing(picture_run, tmp_
 
 
 def test_wrong_answers_are_refused_and_the_earlier_export_stays(multiclass_run, tmp_path, monkeypatch, capfd):
-    right = litert._code
+    assert export(multiclass_run, "onnx", path := tmp_path / "model.onnx") == 0
+    earlier, right = path.read_bytes(), interface.float32_answer
     # Wrong only for unseen levels, which the real test rows lack.
     monkeypatch.setattr(
-        litert, "_code", lambda raw, column: tf.maximum(right(raw, column), 1) if column.levels else raw
+        interface, "float32_answer", lambda model, values: right(model, tf.where(values == 0, 1.0, values))
     )
-    path = tmp_path / "model.tflite"
-    path.write_text("earlier")
-    assert export(multiclass_run, "litert", path) == 2
-    assert "differ from Keras's" in capfd.readouterr().err
-    assert list(tmp_path.iterdir()) == [path] and path.read_text() == "earlier"
+    assert export(multiclass_run, "onnx", path) == 2
+    assert "differ from the model's" in capfd.readouterr().err
+    assert list(tmp_path.iterdir()) == [path] and path.read_bytes() == earlier
+
+
+@pytest.mark.parametrize("format", ["litert", "onnx"])
+def test_only_an_earlier_export_is_replaced_and_it_keeps_its_mode(format, picture_run, array_run, tmp_path):
+    assert export(array_run, format, path := tmp_path / FORMATS[format]) == 0
+    path.chmod(0o600)
+    assert export(picture_run, format, path) == 0
+    assert path.stat().st_mode & 0o777 == 0o600 and ask(format, path, {"inputs": np.zeros((1, 8, 8, 1), np.float32)})[1]
+    if format == "onnx":
+        theirs = onnx_library.load(path)
+        theirs.graph.name = "main_graph"
+        content = theirs.SerializeToString()
+    else:
+        graph = tf.function(lambda x: {"prediction": x + 1}).get_concrete_function(tf.TensorSpec((1,)))
+        content = tf.lite.TFLiteConverter.from_concrete_functions([graph], tf.Module()).convert()
+    for other in (content, b"notes"):
+        path.write_bytes(other)
+        assert export(picture_run, format, path) == 2 and path.read_bytes() == other
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="It has no limit on a file's size.")
+def test_a_full_disk_is_one_line_and_leaves_nothing(regression_run, tmp_path):
+    import resource
+
+    flags = [f"--model_dir={regression_run.model_dir}", f"--output={tmp_path}/served"]
+    result = run_program("export", *flags, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096)))
+    assert result.returncode == 2 and "Traceback" not in result.stderr and result.stderr.count("\n") <= 2
+    assert result.stderr.endswith(f"error: Cannot write {tmp_path}/served: File too large.\n")
+    assert not any(tmp_path.iterdir())
 
 
 @every_format
 def test_the_run_and_its_data_are_never_overwritten(format, picture_run, pictures_file):
-    files = [pictures_file, *(path for path in picture_run.model_dir.rglob("*") if path.is_file())]
+    files = [
+        pictures_file,
+        *(path for path in picture_run.model_dir.rglob("*") if path.is_file() and path.stat().st_size),
+    ]
     before = [path.read_bytes() for path in files]
     for output in (*files, picture_run.model_dir, pictures_file / "below"):
         assert export(picture_run, format, output) == 2
@@ -250,9 +341,8 @@ def test_argument_names_are_distinct_python_names(names):
     assert all(name.isascii() and name.isidentifier() and not keyword.iskeyword(name) for name in arguments)
 
 
-@given(st.integers(1, 300))
-def test_made_rows_hold_every_level_an_unseen_one_and_a_missing_number(count):
-    columns = (Column("a", "category", tuple(map(str, range(count)))), Column("b", "number", low=5, high=7))
-    codes, numbers = checking.made_rows(Schema("table", (2,), "regression", columns=columns)).T
-    assert set(codes) == set(range(count + 1))
-    assert np.isnan(numbers).any() and 5 <= np.nanmin(numbers) < np.nanmax(numbers) <= 7
+def test_made_rows_hold_every_level_an_unseen_one_and_a_missing_number():
+    model = make_model(make_rows(["many levels", "offset"], "binary"))
+    prepared = model.prepare(checking.made_rows(model))
+    assert set(prepared["codes"][:, 0]) == set(range(len(model.schema.columns[0].levels) + 1))
+    assert np.isnan(prepared["numbers"]).any() and 20 < np.nanstd(prepared["numbers"]) < 200

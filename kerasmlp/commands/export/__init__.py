@@ -1,5 +1,17 @@
 """`export`: a run's model as a SavedModel, LiteRT or ONNX file, checked in that format's own runtime."""
 
-from kerasmlp.commands.export.command import export
+from kerasmlp.commands.run import Run
+from kerasmlp.engine.startup import start_tensorflow
+from kerasmlp.errors import require_extra
+from kerasmlp.settings.options import ExportOptions
 
-__all__ = ["export"]
+NEEDS = {"saved_model": (), "litert": ("ai_edge_litert",), "onnx": ("onnx", "onnxruntime", "tf2onnx")}
+
+
+def export(options: ExportOptions) -> str:
+    require_extra(options.format, *NEEDS[options.format])
+    run = Run(options.model_dir)
+    start_tensorflow()
+    from kerasmlp.commands.export.command import export_run
+
+    return export_run(run, options)

@@ -1,73 +1,93 @@
-"""Comparing a loaded export with the Keras model."""
+"""Comparing a loaded export with the NumPy model."""
 
-from collections.abc import Iterable
+import math
 
 import numpy as np
 
-from kerasmlp.data.dataset import Examples
-from kerasmlp.model.probabilities import probabilities
-from kerasmlp.model.schema import Schema
-from kerasmlp.model.scores import NAMES, format_score, headline
 from kerasmlp.commands.export.interface import Runtime
-from kerasmlp.commands.prediction import Run
+from kerasmlp.engine.keras_model import input_dtypes
+from kerasmlp.model.backend import Arrays
+from kerasmlp.model.calibration import probabilities
+from kerasmlp.model.columns import Numbers
+from kerasmlp.model.columns.categories import UNSEEN_LEVEL
+from kerasmlp.model.model import Model
+from kerasmlp.model.rows import Rows
+from kerasmlp.model.scores import Outcomes
+from kerasmlp.model.summary import NAMES, format_score
 
 MADE_ROWS = 64
-# No level can equal this, since readers trim the space around a level.
-NEW_LEVEL = " new "
 
 
-def made_rows(schema: Schema) -> np.ndarray:
-    """Rows that hold what real ones may lack: every level, an unseen level, and missing numbers."""
-    random = np.random.default_rng(0)
-    count = MADE_ROWS + max((len(column.levels) for column in schema.columns), default=0)
+def made_rows(model: Model) -> Rows:
+    """Rows that hold what real ones may lack: every level, an unseen level, empty text and missing numbers."""
+    schema, random = model.schema, np.random.default_rng(0)
+    count = MADE_ROWS + max((len(column.levels) for column in schema.columns if column.kind == "category"), default=0)
+    shape, width = (count, *schema.input_shape), math.prod(schema.input_shape)
     if schema.source == "pictures":
-        return random.integers(0, 256, (count, *schema.input_shape), np.uint8)
-    rows = random.random((count, *schema.input_shape), np.float32)
-    rows[random.random(rows.shape) < 0.1] = rows[0] = np.nan
-    for values, column in zip(rows.T, schema.columns, strict=False):
-        if column.kind == "category":
-            values[:] = random.permutation(count) % (len(column.levels) + 1)
+        return Rows.whole(schema, random.integers(0, 256, shape, np.uint8))
+    if schema.source == "sparse":
+        import scipy.sparse
+
+        return Rows.whole(schema, scipy.sparse.random(count, width, min(1, 30 / width), "csr", np.float32, random))
+    values, texts = np.empty((count, width)), {}
+    for kind in model.kinds:
+        if isinstance(kind, Numbers):
+            offsets = random.normal(size=(count, len(kind.spread))) * np.nan_to_num(kind.spread, posinf=1)
+            offsets[random.random(offsets.shape) < 0.1] = offsets[0] = np.nan
+            values[:, kind.positions] = kind.origin + kind.median + offsets
+    for position, column in enumerate(schema.columns):
+        if column.levels:
+            texts[position] = cells = [UNSEEN_LEVEL, *column.levels]
+            if column.kind == "text":
+                texts[position] = [", ".join(random.choice(cells, size)).title() for size in range(MADE_ROWS // 4)]
+            values[:, position] = random.permutation(count) % len(texts[position])
+    return Rows.whole(schema, values.reshape(shape), texts=texts)
+
+
+def compare(model: Model, runtime: Runtime, rows: Rows) -> tuple[np.ndarray, list[Outcomes]]:
+    """Each row's largest difference and, for labelled rows, the outcomes of the model and of the export.
+
+    A difference is in probability, or a share of the target's standard deviation.
+    """
+    head, dtypes, gaps, outcomes = model.head, input_dtypes(model), [], []
+    levels = [np.array([UNSEEN_LEVEL, *c.levels]) for c in model.schema.columns if c.kind == "category"]
+    for piece, prepared, outputs in model.outputs(rows):
+        given = runtime(_raw(piece, prepared, dtypes, levels)).astype(np.float64)
+        if model.schema.classes:
+            gaps.append(np.abs(given - probabilities(outputs)).max(axis=1))
+            logs = np.log(given.clip(min=1e-45))
+            given = np.diff(logs) if head.width == 1 else logs
         else:
-            values[:] = column.low + values * (column.high - column.low)
-    return rows
+            # Predictions far from their origin are rounded coarsely in float32.
+            size = head.scale + 0.01 * np.abs(outputs - head.offset * head.needs_float64)
+            gaps.append((np.abs(given - outputs) / size)[:, 0])
+        if rows.targets is not None:
+            outcomes.append(
+                [head.outcomes(side, piece.read_targets(), piece.read_weights()) for side in (outputs, given)]
+            )
+    return np.concatenate(gaps), [Outcomes.join(side) for side in zip(*outcomes, strict=True)]
 
 
-def answers(run: Run, runtime: Runtime, chunks: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """What the Keras model and the export give for the same rows."""
-    size = run.forward.rows_a_call
-    outputs, exported = [], []
-    for chunk in chunks:
-        outputs.append(run.forward([chunk]))
-        exported += [runtime(_raw(chunk[start : start + size], run.schema)) for start in range(0, len(chunk), size)]
-    joined = np.concatenate(outputs)
-    return probabilities(joined) if run.schema.classes else joined, np.concatenate(exported)
-
-
-def differences(expected: np.ndarray, exported: np.ndarray, schema: Schema) -> np.ndarray:
-    """Each row's largest difference: in probability, or as a share of the spread of the predictions."""
-    # Predictions far from 0 are rounded coarsely in float32, however little they vary.
-    scale = 1.0 if schema.classes else expected.std() + 0.01 * np.abs(expected) + np.finfo(np.float32).tiny
-    return (np.abs(exported - expected) / scale).max(axis=1)
-
-
-def score_change(expected: np.ndarray, exported: np.ndarray, examples: Examples, schema: Schema) -> str:
-    targets, name = examples.read_targets(), headline(schema.task)
-    before, after = (
-        np.mean(given.argmax(axis=1) == targets) if schema.classes else np.mean((given[:, 0] - targets) ** 2) ** 0.5
-        for given in (expected, exported)
-    )
-    change = f"{100 * (after - before):+.2f} points" if schema.classes else f"{after - before:+.3g}"
+def score_change(model: Model, outcomes: list[Outcomes]) -> str:
+    name = model.head.metric
+    before, after = (getattr(side, name) for side in outcomes)
+    change = f"{100 * (after - before):+.2f} points" if model.schema.classes else f"{after - before:+.3g}"
     return (
         f"Test {NAMES[name]}: {format_score(name, after)} with int8 weights, {format_score(name, before)} with float32 "
-        f"({change}) on {len(targets):,} examples"
+        f"({change}) on {len(outcomes[0].targets):,} examples"
     )
 
 
-def _raw(features: np.ndarray, schema: Schema) -> list[np.ndarray]:
-    """Turn rows back into the raw input that they stand for."""
-    if not schema.columns:
-        return [features.astype(np.float32)]
-    return [
-        np.array([NEW_LEVEL, *column.levels])[values.astype(int)] if column.kind == "category" else values.copy()
-        for values, column in zip(features.T[:, :, None], schema.columns, strict=True)
-    ]
+def _raw(rows: Rows, prepared: Arrays, dtypes: list[str], levels: list[np.ndarray]) -> list[np.ndarray]:
+    """Turn rows back into raw inputs. A level is spelled as in training, since an export matches no other spelling."""
+    values = rows.read_features()
+    if not rows.schema.columns:
+        return [(values.toarray() if rows.schema.source == "sparse" else values).astype(dtypes[0])]
+    categories = (names[prepared["codes"][:, index]] for index, names in enumerate(levels))
+    inputs = []
+    for position, (cells, column) in enumerate(zip(values.T, rows.schema.columns, strict=True)):
+        if column.kind == "text":
+            inputs.append(np.array([rows.texts[position][int(pointer)] for pointer in cells], object))
+        else:
+            inputs.append(next(categories) if column.kind == "category" else cells.astype(dtypes[position]))
+    return [cells[:, None] for cells in inputs]

@@ -1,98 +1,124 @@
-"""Convert, load the result, compare it with the Keras model, and only then move it into place."""
+"""Convert, load the result, compare it with the model, and only then move it into place."""
 
+import errno
 import importlib
+import io
+import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, suppress
 from pathlib import Path
+from types import ModuleType
 
-import numpy as np
 import tensorflow as tf
 
-from kerasmlp.data.dataset import Examples
-from kerasmlp.console import held_back, note
-from kerasmlp.errors import UserError, require_extra
-from kerasmlp.settings.options import ExportOptions
 from kerasmlp.commands.export import checking, destination, interface
-from kerasmlp.commands.prediction import Run
+from kerasmlp.commands.run import Run
+from kerasmlp.console import held_back, note
+from kerasmlp.engine.keras_model import input_dtypes
+from kerasmlp.errors import UserError, listing
+from kerasmlp.model.model import Model
+from kerasmlp.model.rows import Rows
+from kerasmlp.settings.options import ExportOptions
 
 TITLES = {"saved_model": "SavedModel", "litert": "LiteRT", "onnx": "ONNX"}
-NEEDS = {"saved_model": (), "litert": ("ai_edge_litert",), "onnx": ("onnx", "onnxruntime", "tf2onnx")}
 # The largest difference that rounding explains in any row, and that int8 weights explain in the average row.
 TOLERANCE = 1e-3
 INT8_TOLERANCE = 0.05
 MOST_CHECKED_ROWS = 10_000
+MOST_CHECKED_VALUES = 10**8
 
 
-def export(options: ExportOptions) -> str:
-    require_extra(options.format, *NEEDS[options.format])
-    path = destination.choose(Path(options.output).expanduser(), options.format)
-    # A GPU multiplies with fewer digits, which would fail the comparison.
-    with tf.device("CPU"), destination.drafted(path) as draft:
-        run = Run(options.model_dir)
-        examples = _test_rows(run, options)
-        with held_back():
-            remarks, runtime = _convert(run, options, draft)
-            checks = _check(run, options, runtime, examples)
+def export_run(run: Run, options: ExportOptions) -> str:
+    model, title = run.fitted, TITLES[options.format]
+    if options.format != "saved_model" and (texts := _columns(model, "text")):
+        raise UserError(
+            f"{title} cannot split text into words, as {texts} needs. Use --format=saved_model, or train with --ignore."
+        )
+    # A GPU multiplies with fewer digits, which would fail the comparison. Devices that are in use cannot be hidden.
+    with suppress(RuntimeError):
+        tf.config.set_visible_devices([], "GPU")
+    # ONNX Runtime reports its use to Microsoft unless this is set before it is imported.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    with held_back():
+        module = importlib.import_module(f"kerasmlp.commands.export.{options.format}")
+    output = Path(options.output).expanduser()
+    path = destination.next_version(output) if options.format == "saved_model" else output
+    with tf.device("CPU"), destination.drafted(path, module.is_ours) as draft:
+        test = _test_rows(run, options)
+        with _converting(model, options):
+            remarks = module.write(model, draft, int8=True) if options.int8 else module.write(model, draft)
+            checks = _check(model, module, draft, test, options.int8)
         size = sum(file.stat().st_size for file in (draft, *draft.rglob("*")) if file.is_file())
-    schema = run.schema
-    inputs = f"{len(schema.columns):,} columns by name, each of shape (rows, 1)"
-    if not schema.columns:
-        inputs = f"'inputs', float32 of shape (rows, {', '.join(map(str, schema.input_shape))})"
-    output = f"{interface.output_name(schema)!r}, of shape (rows, {len(schema.classes) or 1})"
-    return "\n".join(
-        [f"Input: {inputs}", f"Output: {output}", *remarks, *checks]
-        + [f"{TITLES[options.format]} export: {path} ({size / 1000:,.0f} kB)"]
-    )
+    lines = [*_description(model, has_float64=options.format != "litert"), *remarks, *checks]
+    return "\n".join([*lines, f"{title} export: {path} ({size / 1000:,.0f} kB)"])
 
 
-def _test_rows(run: Run, options: ExportOptions) -> Examples | None:
+def _columns(model: Model, kind: str) -> str:
+    return ", ".join(repr(column.name) for column in model.schema.columns if column.kind == kind)
+
+
+def _description(model: Model, has_float64: bool) -> Iterator[str]:
+    schema, dtypes = model.schema, [dtype if has_float64 else "float32" for dtype in input_dtypes(model)]
+    if schema.columns:
+        fine = [repr(column.name) for column, dtype in zip(schema.columns, dtypes, strict=True) if dtype == "float64"]
+        wide = f"; float64 for {listing(fine, len(fine))}" * bool(fine)
+        yield f"Input: {len(schema.columns):,} columns by name, each of shape (rows, 1){wide}"
+    else:
+        yield f"Input: 'inputs', {dtypes[0]} of shape (rows, {', '.join(map(str, schema.input_shape))})"
+    wide = "float64 " * (has_float64 and model.head.needs_float64)
+    yield f"Output: {interface.output_name(schema)!r}, {wide}of shape (rows, {len(schema.classes) or 1})"
+    for kind, what in (("category", "levels"), ("text", "words")):
+        if names := _columns(model, kind):
+            yield f"The export holds, readable by anyone who has it, the {what} of: {names}"
+
+
+def _test_rows(run: Run, options: ExportOptions) -> Rows | None:
     if options.test_data or options.data_dir:
-        return run.read_examples(options.test_data, options, options.data_dir)
+        return run.read_labelled(options.test_data, options, options.data_dir)
     try:
-        return run.read_examples(None, options)
+        return run.read_labelled(None, options)
     except UserError as error:
         note(f"Checking on generated rows alone. {error}")
         return None
 
 
-def _convert(run: Run, options: ExportOptions, draft: Path) -> tuple[list[str], interface.Runtime]:
-    # ONNX Runtime reports its use to Microsoft unless this is set before it is imported.
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    # Imported only now, since each format has its own optional and slow imports.
-    module = importlib.import_module(f"kerasmlp.commands.export.{options.format}")
-    try:
-        remarks = module.write(run, draft, int8=True) if options.int8 else module.write(run, draft)
-        return remarks, module.load(draft, run.schema)
-    except (OSError, tf.errors.ResourceExhaustedError):
-        raise
-    except Exception as error:  # The converters and runtimes have no one type for what they cannot express.
-        raise _refusal(run, options, str(error).strip().partition("\n")[0][:300]) from error
-
-
-def _check(run: Run, options: ExportOptions, runtime: interface.Runtime, examples: Examples | None) -> list[str]:
-    """Refuse an export that answers unlike the Keras model, and say what was compared."""
-    trials: dict[str, Iterable[np.ndarray]] = {"generated": [checking.made_rows(run.schema)]}
-    if examples:
-        trials["test"] = (examples if options.int8 else examples.sample(MOST_CHECKED_ROWS)).chunks()
-    lines = []
-    for kind, chunks in trials.items():
-        expected, exported = checking.answers(run, runtime, chunks)
-        gaps = checking.differences(expected, exported, run.schema)
-        # Generated rows are full of outliers, which int8 rounds coarsely. Real rows judge it where there are any.
-        int8_tolerance = np.inf if examples and kind == "generated" else INT8_TOLERANCE
-        if not (gaps.mean() < int8_tolerance if options.int8 else gaps.max() <= TOLERANCE):
-            raise _refusal(run, options, f"its answers differ from Keras's by up to {gaps.max():.2g} on {kind} rows")
-        lines.append(f"Checked against Keras on {len(gaps):,} {kind} rows: largest difference {gaps.max():.2g}")
-    if options.int8:
-        unscored = "The change in score is unknown without labelled rows; give --test_data to measure it."
-        lines.append(checking.score_change(expected, exported, examples, run.schema) if examples else unscored)
-    return lines
-
-
-def _refusal(run: Run, options: ExportOptions, reason: str) -> UserError:
-    model = f"{run.config.activation} MLP" if run.config.hidden else "linear model"
+@contextmanager
+def _converting(model: Model, options: ExportOptions) -> Iterator[None]:
+    """Drop the converters' logs, and put a failure in one line."""
+    with held_back(), held_back(descriptor=1), redirect_stderr(io.StringIO()):
+        try:
+            yield
+            return
+        except Exception as error:  # The converters and runtimes have no one type for what they cannot express.
+            failure = error
+    if isinstance(failure, OSError):
+        raise failure
+    # TensorFlow reports a lack of room under several types, with the system's own words.
+    for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if os.strerror(code) in str(failure):
+            raise OSError(code, os.strerror(code)) from failure
+    reason, member = str(failure).strip().partition("\n")[0][:300], model.members[0]
+    network = f"{member.activation} MLP" if len(member.kernels) > 1 else "linear model"
     advice = "Leave out --int8" if options.int8 else "Try another --format"
-    return UserError(
-        f"{TITLES[options.format]}{' with int8' * options.int8} cannot express this {run.schema.task} {model} "
+    raise UserError(
+        f"{TITLES[options.format]}{' with int8' * options.int8} cannot express this {model.schema.task} {network} "
         f"({reason}). {advice}; nothing was written."
-    )
+    ) from failure
+
+
+def _check(model: Model, module: ModuleType, path: Path, test: Rows | None, int8: bool) -> list[str]:
+    """Fail if the export answers unlike the model, and say what was compared."""
+    runtime, trials, lines = module.load(model, path), {"generated": checking.made_rows(model)}, []
+    if test:
+        most = min(MOST_CHECKED_ROWS, 1 + MOST_CHECKED_VALUES // math.prod(model.schema.input_shape))
+        trials["test"] = test if int8 else test.sample(most)
+    for kind, rows in trials.items():
+        gaps, outcomes = checking.compare(model, runtime, rows)
+        # Generated rows are full of outliers, which int8 rounds coarsely. Real rows judge it where there are any.
+        int8_tolerance = math.inf if test and kind == "generated" else INT8_TOLERANCE
+        if not (gaps.mean() < int8_tolerance if int8 else gaps.max() <= TOLERANCE):
+            raise ValueError(f"its answers differ from the model's by up to {gaps.max():.2g} on {kind} rows")
+        lines.append(f"Checked against the model on {len(gaps):,} {kind} rows: largest difference {gaps.max():.2g}")
+    unscored = "The change in score is unknown without labelled rows; give --test_data to measure it."
+    return lines + [checking.score_change(model, outcomes) if test else unscored] * int8

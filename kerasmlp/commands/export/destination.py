@@ -1,21 +1,15 @@
 """Where an export goes: never over anything but an earlier export."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from kerasmlp.runs import files
 from kerasmlp.errors import UserError
+from kerasmlp.runs import files
 
-SUFFIXES = {"litert": (".tflite", ".litert"), "onnx": (".onnx",)}
 
-
-def choose(output: Path, format: str) -> Path:
-    """The file to write, or the folder of a SavedModel's next version."""
-    if format != "saved_model":
-        if output.exists() and not (output.is_file() and output.suffix in SUFFIXES[format]):
-            raise UserError(f"--output={output} exists and is not a {SUFFIXES[format][0]} file. Name a new file.")
-        return output
+def next_version(output: Path) -> Path:
+    """The folder for a SavedModel, beside its earlier versions."""
     if output.is_file():
         raise UserError(f"--output={output} is a file, and a SavedModel needs a folder for its versions.")
     folders = [entry for entry in output.glob("[!.]*") if entry.is_dir()]
@@ -26,13 +20,17 @@ def choose(output: Path, format: str) -> Path:
 
 
 @contextmanager
-def drafted(path: Path) -> Iterator[Path]:
+def drafted(path: Path, is_ours: Callable[[Path], bool]) -> Iterator[Path]:
     """Yield a draft of `path`. The folders above it that are missing also appear only on success."""
-    path = path.resolve()
+
+    def is_known(file: Path) -> bool:
+        # A format's parser may fail in any way on a file of another format.
+        with suppress(Exception):
+            return is_ours(file)
+        return False
+
     top = next(place for place in (path, *path.parents) if place.parent.exists())
-    if not top.parent.is_dir():
-        raise UserError(f"{top.parent} is a file, not a folder. Choose another --output.")
-    with files.atomic(top) as draft_top:
+    with files.replacing(top, is_known) as draft_top:
         draft = draft_top / path.relative_to(top)
         draft.parent.mkdir(parents=True, exist_ok=True)
         yield draft

@@ -1,68 +1,89 @@
-"""A LiteRT file that needs only builtin operations."""
+"""A LiteRT file that needs only builtin operations. They lack float64, so its callers subtract and add the origins."""
 
+import json
 from pathlib import Path
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 from ai_edge_litert.schema_py_generated import BufferT, MetadataT
+from ai_edge_litert.schema_py_generated import Model as Flatbuffer
 from ai_edge_litert.tools import flatbuffer_utils
 
-from kerasmlp.model.schema import Column, Schema
 from kerasmlp.commands.export import interface
-from kerasmlp.commands.prediction import Run
+from kerasmlp.errors import listing
+from kerasmlp.model.model import Model
 
-# The Python runtime passes inputs to a method, as keyword arguments.
-RESERVED = "self"
+SHIFTED = "_minus_origin"
 
 
-def write(run: Run, path: Path, int8: bool = False) -> list[str]:
+def write(model: Model, path: Path, int8: bool = False) -> list[str]:
     """Write the export, and return what its user must know."""
-    schema = run.schema
-    for layer in run.network.layers:
-        if getattr(layer, "activation", None) is keras.activations.softplus:
-            layer.activation = _softplus
-    # The converter takes only Python names, while the file can hold any.
-    names = {f"input_{index}": name for index, name in enumerate(interface.input_names(schema, RESERVED))}
+    schema, (names, output) = model.schema, _names(model)
+    root = tf.Module()
+    root.tables = {str(i): _table(column.levels) for i, column in enumerate(schema.columns) if column.levels}
 
     def serve(inputs: list[tf.Tensor]) -> dict[str, tf.Tensor]:
-        codes = tf.concat(list(map(_code, inputs, schema.columns)), axis=1) if schema.columns else inputs[0]
-        return interface.answer(run.network, codes, schema)
+        coded = {int(i): tf.cast(table.lookup(inputs[int(i)]), tf.float32) for i, table in root.tables.items()}
+        values = tf.concat([coded.get(position, cells) for position, cells in enumerate(inputs)], axis=1)
+        return {output: interface.float32_answer(model, values)}
 
-    graph = tf.function(serve, autograph=False).get_concrete_function(interface.input_specs(schema, list(names)))
-    root = tf.Module()
-    root.weights = list(graph.variables)
+    # The converter takes only Python names, while the file can hold any.
+    arguments = {f"input_{index}": name for index, name in enumerate(names)}
+    specs = [
+        tf.TensorSpec(spec.shape, tf.float32 if spec.dtype.is_floating else spec.dtype, spec.name)
+        for spec in interface.input_specs(model, list(arguments))
+    ]
+    graph = tf.function(serve, autograph=False).get_concrete_function(specs)
     converter = tf.lite.TFLiteConverter.from_concrete_functions([graph], root)
     converter.optimizations = [tf.lite.Optimize.DEFAULT] if int8 else []
     # The schema's type hints make every field optional, and call names str although they are read as bytes.
-    model: Any = flatbuffer_utils.read_model_from_bytearray(bytearray(converter.convert()))
-    for entry in model.signatureDefs[0].inputs:
-        entry.name = model.subgraphs[0].tensors[entry.tensorIndex].name = names[entry.name.decode()]
-    for entry in model.signatureDefs[0].outputs:
-        model.subgraphs[0].tensors[entry.tensorIndex].name = entry.name
-    if schema.classes:
-        model.metadata.append(MetadataT("classes", len(model.buffers)))
-        model.buffers.append(BufferT(np.frombuffer(interface.classes_json(schema).encode(), np.uint8)))
-    path.write_bytes(flatbuffer_utils.convert_object_to_bytearray(model))
-    return interface.renaming(schema, list(names.values()), "LiteRT's Python runtime reserves a name")
+    file: Any = flatbuffer_utils.read_model_from_bytearray(bytearray(converter.convert()))
+    for entry in file.signatureDefs[0].inputs:
+        entry.name = file.subgraphs[0].tensors[entry.tensorIndex].name = arguments[entry.name.decode()]
+    for entry in file.signatureDefs[0].outputs:
+        file.subgraphs[0].tensors[entry.tensorIndex].name = entry.name
+    origins = {names[position]: origin.tolist() for position, origin in interface.origins(model).items()}
+    origins |= {output: model.head.offset} if model.head.needs_float64 else {}
+    for name, content in {"classes": schema.classes, "origins": origins}.items():
+        if content:
+            file.metadata.append(MetadataT(name, len(file.buffers)))
+            file.buffers.append(BufferT(np.frombuffer(json.dumps(content, ensure_ascii=False).encode(), np.uint8)))
+    path.write_bytes(flatbuffer_utils.convert_object_to_bytearray(file))
+    old = [*interface.input_names(schema), interface.output_name(schema)]
+    stated = [f"{name!r} {listing(list(map(str, np.ravel(origin))))}" for name, origin in origins.items()]
+    advice = "Subtract an input's origin in float64, and add the output's. They are in the metadata entry 'origins'"
+    remarks = interface.renaming(old, [*names, output], "LiteRT lacks float64, and reserves the name 'self'")
+    return remarks + [f"{advice}: {'; '.join(stated)}"] * bool(origins)
 
 
-def load(path: Path, schema: Schema) -> interface.Runtime:
+def load(model: Model, path: Path) -> interface.Runtime:
     runner = Interpreter(model_content=path.read_bytes()).get_signature_runner()
-    names = interface.input_names(schema, RESERVED)
-    return lambda inputs: runner(**dict(zip(names, inputs, strict=True)))[interface.output_name(schema)]
+    (names, output), origins = _names(model), interface.origins(model)
+
+    def run(inputs: list[np.ndarray]) -> np.ndarray:
+        shifted = {names[position]: (inputs[position] - at).astype(np.float32) for position, at in origins.items()}
+        answers = runner(**dict(zip(names, inputs, strict=True)) | shifted)[output]
+        return answers.astype(np.float64) + model.head.offset * model.head.needs_float64
+
+    return run
 
 
-def _softplus(values: tf.Tensor) -> tf.Tensor:
-    """The converter's own log(1 + exp(x)) overflows above 88."""
-    return tf.nn.relu(values) + tf.math.log(1 + tf.exp(-tf.abs(values)))
+def is_ours(path: Path) -> bool:
+    """Only this command names the output's tensor after the signature's output, and with one of these names."""
+    file: Any = Flatbuffer.GetRootAs(path.read_bytes())
+    entry = file.SignatureDefs(0).Outputs(0)
+    name = file.Subgraphs(0).Tensors(entry.TensorIndex()).Name()
+    return name == entry.Name() and name.decode().removesuffix(SHIFTED) in interface.OUTPUTS
 
 
-def _code(values: tf.Tensor, column: Column) -> tf.Tensor:
-    """Compare strings with each level, which needs no hash table for the runtime to support and fill."""
-    if column.kind != "category":
-        return values
-    matches = tf.cast(tf.equal(values, [column.levels]), tf.float32)
-    return tf.reduce_sum(matches * np.arange(1, len(column.levels) + 1), axis=1, keepdims=True)
+def _names(model: Model) -> tuple[list[str], str]:
+    """The inputs' names and the output's. The Python runtime passes inputs to a method, as keyword arguments."""
+    names = interface.input_names(model.schema)
+    wanted = {"self": "self_"} | {names[position]: names[position] + SHIFTED for position in interface.origins(model)}
+    return interface.renamed(names, wanted), interface.output_name(model.schema) + SHIFTED * model.head.needs_float64
+
+
+def _table(levels: tuple[str, ...]) -> tf.lookup.StaticHashTable:
+    return tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(levels, np.arange(len(levels)) + 1), 0)

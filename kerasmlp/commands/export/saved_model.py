@@ -7,46 +7,52 @@ from pathlib import Path
 import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-from kerasmlp.model.schema import Schema
 from kerasmlp.commands.export import interface
-from kerasmlp.commands.prediction import Run
+from kerasmlp.engine.keras_model import build
+from kerasmlp.model.model import Model
 
 SIGNATURE = tf.saved_model.DEFAULT_SERVING_SIGNATURE_DEF_KEY
 
 
-def write(run: Run, path: Path) -> list[str]:
+def write(model: Model, path: Path) -> list[str]:
     """Write the export, and return what its user must know."""
-    schema = run.schema
+    schema, (network, blocks) = model.schema, build(model)
     names = interface.input_names(schema)
     arguments = argument_names(names)
 
     def serve(inputs: list[tf.Tensor]) -> dict[str, tf.Tensor]:
-        raw = dict(zip(names, inputs, strict=True)) if schema.columns else inputs[0]
-        outputs = interface.answer(run.model, raw, schema)
+        raw = [tf.concat([inputs[position] for position in block], axis=1) for block in blocks] or inputs[0]
+        outputs = {interface.output_name(schema): interface.answer(network(raw), schema)}
         if schema.classes:
             # A client of the server sees only outputs, and each must have a row for every input.
             outputs["classes"] = tf.tile([list(map(str, schema.classes))], [tf.shape(inputs[0])[0], 1])
         return outputs
 
-    graph = tf.function(serve, autograph=False).get_concrete_function(interface.input_specs(schema, arguments))
+    graph = tf.function(serve, autograph=False).get_concrete_function(interface.input_specs(model, arguments))
     # Saving the model itself would trace every layer again.
     root = tf.Module()
     root.weights = list(graph.variables)
-    root.tables = [layer.lookup_table for layer in run.model.layers if hasattr(layer, "lookup_table")]
+    lookups = (getattr(layer, "_lookup_layer", layer) for layer in network.layers)
+    root.tables = [layer.lookup_table for layer in lookups if hasattr(layer, "lookup_table")]
     tf.saved_model.save(root, str(path), signatures=graph)
     if arguments != names:
         _rename_served_inputs(path, dict(zip(arguments, names, strict=True)))
-    return interface.renaming(schema, arguments, "Serving takes the columns' own names, and tf.saved_model.load these")
+    return interface.renaming(names, arguments, "Serving takes the columns' own names, and tf.saved_model.load these")
 
 
-def load(path: Path, schema: Schema) -> interface.Runtime:
+def load(model: Model, path: Path) -> interface.Runtime:
     """Load the export as TensorFlow Serving does: into a session, by its signature's definition."""
     with tf.Graph().as_default():
-        session = tf.compat.v1.Session()
+        session = tf.compat.v1.Session(config=tf.compat.v1.ConfigProto(device_count={"GPU": 0}))
         signature = tf.compat.v1.saved_model.load(session, [tf.saved_model.SERVING], str(path)).signature_def[SIGNATURE]
-    feeds = [signature.inputs[name].name for name in interface.input_names(schema)]
-    output = signature.outputs[interface.output_name(schema)].name
+    feeds = [signature.inputs[name].name for name in interface.input_names(model.schema)]
+    output = signature.outputs[interface.output_name(model.schema)].name
     return lambda inputs: session.run(output, dict(zip(feeds, inputs, strict=True)))
+
+
+def is_ours(path: Path) -> bool:
+    """Each export is a new version, so none replaces anything."""
+    return False
 
 
 def argument_names(names: list[str]) -> list[str]:

@@ -130,15 +130,17 @@ class Sparse(Kind):
     def start(self, member: Start, schema: Schema) -> None:
         member.constants["sparse/scale"] = self.scale
         member.add_features(np.array([-1]))
-        member.weights["sparse/table"] = np.zeros((len(self.positions), member.first_width), np.float32)
+        # From zeros, with no other input and an output layer of zeros, hidden units would never get a gradient.
+        table = member.random.standard_normal((len(self.positions), member.first_width), np.float32)
+        member.weights["sparse/table"] = table * np.float32(0.01 * bool(member.network.hidden))
 
     @staticmethod
     def encode(backend: Backend, inputs: Mapping[str, Tensor]) -> Encoded:
         amounts = inputs["amounts"] * backend["sparse/scale"]
         # The first Dense layer needs an input, and a constant one keeps the linear model linear.
-        return Encoded(
-            [amounts[:, :1] * 0.0], [backend.bag("sparse/table", inputs.get("entries"), backend.thinned(amounts))]
-        )
+        # It is no product with 0, which LiteRT's converter gives the wrong shape.
+        zeros = backend.ops.clip(amounts[:, :1], 0.0, 0.0)
+        return Encoded([zeros], [backend.bag("sparse/table", inputs.get("entries"), backend.thinned(amounts))])
 
     def prepare_in_keras(self, keras: Any, raw: Any, schema: Schema) -> dict[str, Tensor]:
         amounts = raw(self.positions)
