@@ -71,7 +71,7 @@ def reader(kind: str) -> ModuleType:
 
 def _as_source(source: Any) -> Any:
     if isinstance(source, tuple) and len(source) == 2:
-        _require_same_order(*source)
+        require_same_order(*source)
         return (_as_source(source[0]), source[1]) if isinstance(source[0], str | os.PathLike) else source
     if not isinstance(source, str | os.PathLike):
         return source
@@ -83,7 +83,7 @@ def _as_source(source: Any) -> Any:
     return path
 
 
-def _require_same_order(features: Any, labels: Any) -> None:
+def require_same_order(features: Any, labels: Any) -> None:
     """Rows and labels pair by position, which is not what pandas users mean once one of the two has been sorted."""
     is_reindexed = hasattr(features, "iloc") and hasattr(labels, "iloc") and not features.index.equals(labels.index)
     if is_reindexed and len(features) == len(labels) and set(features.index) == set(labels.index):
