@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from kerasmlp.console import note
+from kerasmlp.console import held_back, note
 from kerasmlp.engine import memory
 from kerasmlp.engine.loop import Loop
 from kerasmlp.engine.plan import Plan
@@ -151,7 +151,9 @@ def _xla_flags(wanted: list[str]) -> Iterator[None]:
 
 @cache
 def _read_xla_flags() -> None:
-    tf.function(lambda: tf.zeros(()), jit_compile=True, autograph=False)()
+    # Some releases announce their first compilation.
+    with held_back():
+        tf.function(lambda: tf.zeros(()), jit_compile=True, autograph=False)()
 
 
 def _claim_gpus(config: Config) -> int:
