@@ -3,6 +3,7 @@
 import errno
 import importlib
 import io
+import logging
 import math
 import os
 from collections.abc import Iterator
@@ -88,10 +89,13 @@ def _converting(model: Model, options: ExportOptions) -> Iterator[None]:
     """Drop the converters' logs, and put a failure in one line."""
     with held_back(), held_back(descriptor=1), redirect_stderr(io.StringIO()):
         try:
+            logging.disable()
             yield
             return
         except Exception as error:  # The converters and runtimes have no one type for what they cannot express.
             failure = error
+        finally:
+            logging.disable(logging.NOTSET)
     if isinstance(failure, OSError):
         raise failure
     # TensorFlow reports a lack of room under several types, with the system's own words.

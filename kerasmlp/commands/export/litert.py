@@ -53,8 +53,8 @@ def write(model: Model, path: Path, int8: bool = False) -> list[str]:
     path.write_bytes(flatbuffer_utils.convert_object_to_bytearray(file))
     old = [*interface.input_names(schema), interface.output_name(schema)]
     stated = [f"{name!r} {listing(list(map(str, np.ravel(origin))))}" for name, origin in origins.items()]
-    advice = "Subtract an input's origin in float64, and add the output's. They are in the metadata entry 'origins'"
-    remarks = interface.renaming(old, [*names, output], "LiteRT lacks float64, and reserves the name 'self'")
+    advice = "LiteRT lacks float64: subtract an input's origin, and add the output's. The metadata's 'origins' are"
+    remarks = interface.renaming(old, [*names, output], "Renamed for LiteRT")
     return remarks + [f"{advice}: {'; '.join(stated)}"] * bool(origins)
 
 
