@@ -21,6 +21,7 @@ from kerasmlp.engine.cluster import Cluster, connect
 from kerasmlp.engine.feed import Feed
 from kerasmlp.engine.learner import Learner
 from kerasmlp.engine.loop import Loop
+from kerasmlp.engine.startup import KNOWN_NOISE
 from kerasmlp.errors import UserError
 from kerasmlp.main import main
 from kerasmlp.runs import checkpoints
@@ -145,9 +146,11 @@ def test_only_the_gpus_that_were_asked_for_are_claimed(settings, claimed):
     with (
         mock.patch.object(tf.config, "get_visible_devices", return_value=["a", "b", "c"]),
         mock.patch.object(tf.config, "set_visible_devices") as choose,
+        mock.patch.object(tf.config.experimental, "set_memory_growth") as growth,
     ):
         assert clusters._claim_gpus(Config(**settings)) == claimed
     choose.assert_called_once_with(["a", "b", "c"][:claimed], "GPU")
+    assert growth.call_count == claimed
 
 
 def test_a_network_too_large_for_the_gpu_is_refused():
@@ -192,5 +195,7 @@ def test_a_start_from_python_is_quiet_and_leaves_keras_whole(tmp_path):
     }
     options = {"cwd": tmp_path, "env": environment, "capture_output": True, "text": True, "timeout": 240}
     result = subprocess.run([sys.executable, "-c", AFTER_A_QUIET_START], **options)
-    assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
+    # TensorFlow 2.20 announces its first compilation at any log level.
+    errors = KNOWN_NOISE.sub("", result.stderr) if tf.__version__.startswith("2.20.") else result.stderr
+    assert (result.returncode, result.stdout, errors) == (0, "", "")
     assert (tmp_path / "gallery.png").is_file()

@@ -109,7 +109,7 @@ def test_two_workers_equal_one_device_and_only_the_chief_writes(table_case, star
     flags, reference = table_case
     results = finish(start_workers(*([*flags, f"--model_dir={tmp_path / name}"] for name in ("chief", "other"))))
     assert [code for *_, code in results] == [0, 0], results
-    assert "over 2 workers" in results[0][1]
+    assert "over 2 workers" in results[0][1] and "WARNING" not in results[0][1]
     assert_same_run(tmp_path / "chief", reference)
     assert not (tmp_path / "other").exists()
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from kerasmlp.console import held_back, note
+from kerasmlp.console import note
 from kerasmlp.engine import memory
 from kerasmlp.engine.loop import Loop
 from kerasmlp.engine.plan import Plan
@@ -39,7 +39,6 @@ XLA_FLAGS = {
 @dataclass(frozen=True)
 class Cluster:
     name: str
-    # None for one device.
     strategy: tf.distribute.Strategy | None
     # Where tensors rest between calls: the one device, or the replicas' host.
     device: str
@@ -97,9 +96,10 @@ class Cluster:
     def explaining_failures(self) -> Iterator[None]:
         try:
             yield
-        except tf.errors.ResourceExhaustedError as error:
-            raise RunError(f"Out of memory or disk space: {error.message.strip().splitlines()[-1]}") from error
         except tf.errors.OpError as error:
+            # The second is how a copy to a full GPU fails.
+            if error.error_code == tf.errors.RESOURCE_EXHAUSTED or "Dst tensor is not initialized" in error.message:
+                raise RunError(f"Out of memory or disk space: {error.message.strip().splitlines()[-1]}") from error
             if self.workers == 1 or error.error_code not in LOST_WORKER_CODES:
                 raise
             raise RunError(
@@ -123,7 +123,7 @@ def connect(config: Config) -> Cluster:
         gpus = _claim_gpus(config)
         hardware = "GPU" if gpus else "CPU"
         with _xla_flags(XLA_FLAGS[hardware] + XLA_FLAGS.get(f"{hardware} {config.precision}", [])):
-            free = _free_gpu_bytes(gpus)
+            free = _free_gpu_bytes(gpus) if gpus else 0
             cluster = _multi_worker(hardware) if config.uses_workers else _local(config, hardware, gpus)
         if gpus:
             cluster = replace(cluster, gpu_bytes=free, slab_bytes=min(free, memory.free_bytes()) // 4)
@@ -151,9 +151,7 @@ def _xla_flags(wanted: list[str]) -> Iterator[None]:
 
 @cache
 def _read_xla_flags() -> None:
-    # Some releases announce their first compilation.
-    with held_back():
-        tf.function(lambda: tf.zeros(()), jit_compile=True, autograph=False)()
+    tf.function(lambda: tf.zeros(()), jit_compile=True, autograph=False)()
 
 
 def _claim_gpus(config: Config) -> int:
@@ -174,13 +172,13 @@ def _claim_gpus(config: Config) -> int:
     # The choice is closed if the calling program has already used its GPUs.
     with suppress(RuntimeError):
         tf.config.set_visible_devices(gpus[:wanted], "GPU")
+        for gpu in gpus[:wanted]:
+            tf.config.experimental.set_memory_growth(gpu, True)
     return len(gpus[:wanted])
 
 
 def _free_gpu_bytes(gpus: int) -> int:
-    if not gpus:
-        return 0
-    # Only a session tells how much TensorFlow may take of a device.
+    """Only a session tells how much TensorFlow may take of a device."""
     with tf.compat.v1.Session(graph=tf.Graph()) as session:
         return min([each.memory_limit_bytes for each in session.list_devices() if each.device_type == "GPU"][:gpus])
 

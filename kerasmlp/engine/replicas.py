@@ -56,17 +56,16 @@ class ReplicaLoop(Loop):
         return self._run(groups, _rows[key])
 
     def _function(self, names: Names, rows: Copies) -> Any:
-        strategy = self.strategy
         copies: list[Copies] = []
 
         def run_steps(*tensors: tf.Tensor) -> list[tf.Tensor]:
             *groups, count = grouped(names, tensors)
-            copies[:] = copies or [Copies(strategy, group) for group in groups]
+            copies[:] = copies or [Copies(self.strategy, group) for group in groups]
             for each, group in zip(copies, groups, strict=True):
                 each.assign(group)
 
             def one_step(index: tf.Tensor) -> list[tf.Tensor]:
-                strategy.run(lambda: self._replica_step(rows, *copies))
+                self.strategy.run(lambda: self._replica_step(rows, *copies))
                 return [index + 1]
 
             tf.while_loop(lambda index: index < count["steps"], one_step, [0], parallel_iterations=1)
@@ -92,7 +91,8 @@ class ReplicaLoop(Loop):
             state.assign(self.step.update(state.read(), constants.read(), gradients, sums))
             order.variables["index"].assign_add(1, read_value=False)
 
-        _compiled(update)(context.all_reduce("SUM", _compiled(gradients)()))
+        before, after = (tf.function(part, jit_compile=True, autograph=False) for part in (gradients, update))
+        after(context.all_reduce("SUM", before()))
 
 
 def _variable(strategy: tf.distribute.Strategy, example: tf.Tensor) -> tf.Variable:
@@ -105,7 +105,3 @@ def _variable(strategy: tf.distribute.Strategy, example: tf.Tensor) -> tf.Variab
 
     with tf.init_scope(), tf.variable_creator_scope(without_broadcast), strategy.scope():
         return tf.Variable(zeros, trainable=False, synchronization=tf.VariableSynchronization.ON_READ)
-
-
-def _compiled(function: Callable) -> Any:
-    return tf.function(function, jit_compile=True, autograph=False)

@@ -8,7 +8,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from kerasmlp.console import held_back
@@ -32,12 +32,16 @@ def start_tensorflow() -> None:
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
     # C++ logs these lines before any log level applies.
-    with held_back(lambda text: KNOWN_NOISE.sub("", text)), _uncollected(), _hidden():
+    with held_back(lambda text: KNOWN_NOISE.sub("", text)), _hidden(), ExitStack() as stack:
+        # The import makes a million objects that live to the end; looking for garbage among them is wasted time.
+        stack.callback(gc.enable if gc.isenabled() else gc.disable)
+        gc.disable()
         import keras
         import tensorflow as tf
 
         for gpu in tf.config.list_physical_devices("GPU"):
             tf.config.experimental.set_memory_growth(gpu, True)
+        gc.freeze()
     _defer_parts(keras)
 
 
@@ -51,19 +55,6 @@ def starting_tensorflow() -> Iterator[None]:
 
 
 @contextmanager
-def _uncollected() -> Iterator[None]:
-    """The import makes a million objects that live to the end; looking for garbage among them is wasted time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-        gc.freeze()
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@contextmanager
 def _hidden() -> Iterator[None]:
     """Make this thread's imports of unused modules fail, as if they were not installed."""
     thread = threading.get_ident()
@@ -73,11 +64,11 @@ def _hidden() -> Iterator[None]:
             if name in UNUSED_MODULES and threading.get_ident() == thread:
                 raise ModuleNotFoundError(f"No module named {name!r}", name=name)
 
-    sys.meta_path.insert(0, finder := Finder())  # type: ignore[arg-type]
+    sys.meta_path.insert(0, finder := Finder())
     try:
         yield
     finally:
-        sys.meta_path.remove(finder)  # type: ignore[arg-type]
+        sys.meta_path.remove(finder)
 
 
 def _defer_parts(keras: Any) -> None:
