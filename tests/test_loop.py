@@ -21,6 +21,7 @@ from kerasmlp.engine.step import Batch
 from kerasmlp.model.heads import Binary
 from kerasmlp.runs.checkpoints import Progress
 from kerasmlp.settings.config import Config
+from kerasmlp.settings.recipe import Network
 
 
 def make_learner(features, labels, progress=None, **settings):
@@ -80,8 +81,9 @@ def linear_gradients(**settings):
     kernel = np.random.default_rng(0).normal(size=(3, 64)).astype("float32")
     data = learner.loop.place(learner.plan.training_data(np.arange(30)))
     batch = Batch.take(data, tf.constant([*range(20), *[-1] * 10]), 0, 30)
-    state = learner.state | {"weights/output/kernel": tf.constant(kernel)}
-    gradients, sums = learner.step.gradients(state, learner.constants, batch)
+    state = learner.packing.pack(learner.snapshot().state | {"weights/output/kernel": kernel})
+    gradients, sums = learner.step.gradients(learner.loop.place(state), learner.constants, batch)
+    gradients = learner.packing.unpack(gradients)
     return gradients, sums.numpy(), kernel, scaled(pictures)[:20], np.eye(3)[labels[:20]]
 
 
@@ -148,7 +150,7 @@ def test_muon_orthogonalises_as_keras_does(shape):
 
 @given(st.sampled_from(["linear", "cosine"]), st.integers(1, 5000))
 def test_a_schedule_reaches_its_peak_and_wastes_no_step(shape, steps):
-    rates = optimizers.rate_share(np, shape, np.arange(steps), steps)
+    rates = optimizers.schedule(Network("", "adam", 1, shape, 1, 1), np.arange(steps), steps)[:, 0]
     assert rates.max() == pytest.approx(1)
     assert (np.diff(rates[rates.argmax() :]) <= 1e-7).all()
     assert (rates[:-1] > 0).all() and rates[-1] <= 2 / steps
@@ -166,7 +168,7 @@ def test_averaging_keeps_the_mean_of_the_early_steps():
     kernels = []
     for _ in range(4):
         run_epoch(learner)
-        kernels.append(learner.state["weights/output/kernel"].numpy().T)
+        kernels.append(learner.snapshot().state["weights/output/kernel"].T)
     np.testing.assert_allclose(learner.weights()["output/kernel"], np.mean(kernels, axis=0), atol=1e-8)
 
 

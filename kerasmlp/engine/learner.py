@@ -10,7 +10,8 @@ import numpy as np
 
 from kerasmlp.engine.cluster import Cluster
 from kerasmlp.engine.feed import Feed
-from kerasmlp.engine.optimizers import rate_share
+from kerasmlp.engine.optimizers import factors, schedule
+from kerasmlp.engine.packing import Packing
 from kerasmlp.engine.plan import Job
 from kerasmlp.engine.step import PADDING, Step, transposed_output
 from kerasmlp.errors import Diverged, UserError
@@ -20,6 +21,7 @@ from kerasmlp.model.columns.kind import rounded_up
 from kerasmlp.model.model import Model, under
 from kerasmlp.model.network import Member
 from kerasmlp.runs.checkpoints import Progress, Row
+from kerasmlp.settings.recipe import STEP_SCALARS
 
 # A step's fixed cost, and an optimizer's cost for each weight, in multiply-adds.
 STEP_OVERHEAD, UPDATE_COST = 10**7, 200
@@ -36,7 +38,9 @@ class Learner:
         self.job, self.feed, self.cluster, self.progress = job, feed, cluster, progress
         self.plan, self.network, self.head = feed.plan, job.network, feed.plan.model.head
         self.first = self.plan.member(job)
-        self.step = Step(job.network.structure, tuple(map(type, self.plan.model.kinds)), type(self.head))
+        weights = transposed_output(self.first.weights)
+        self.packing = Packing.of(weights)
+        self.step = Step(job.network.structure, tuple(map(type, self.plan.model.kinds)), type(self.head), self.packing)
         self.loop = cluster.loop(self.step)
         self.steps = job.network.epochs * job.steps_per_epoch
         # The time of this epoch's calls so far.
@@ -44,9 +48,12 @@ class Learner:
         # Of this epoch. The host counts them too, since asking a GPU means waiting for it.
         self.rows_done = int(progress.state.get("step", 0)) % job.steps_per_epoch * job.batch_size
         if not self.is_done:
-            scalars = {name: np.float32(value) for name, value in (job.network.scalars | {"steps": self.steps}).items()}
-            self.constants = self.loop.place(self.first.constants | scalars | {"seed": np.int64(job.seed)})
-            self.state = self.loop.place(_checked(progress.state, self.step.first_state(self.first.weights), job))
+            scalars = {name: getattr(job.network, name) for name in STEP_SCALARS}
+            scalars |= {f"{key}/{name}": value for name in weights for key, value in factors(job.network, name).items()}
+            constants = self.packing.pack({name: np.array(value, np.float32) for name, value in scalars.items()})
+            self.constants = self.loop.place(self.first.constants | constants | {"seed": np.array(job.seed, np.int64)})
+            state = _checked(progress.state, self.step.first_state(weights), job)
+            self.state = self.loop.place(self.packing.pack(state))
 
     @property
     def epochs(self) -> int:
@@ -70,7 +77,9 @@ class Learner:
             work += inputs * units * (passes * rows + 2 * side) + 9 * side**3
         most = max(1, min(self.cluster.work_per_call // work, self.cluster.most_steps, self.feed.most_rows // rows))
         # Calls of equal length, since a GPU pays for the spare steps of a short one.
-        steps = rounded_up(self.job.steps_per_epoch, 8)
+        # A CPU does not, so there all jobs take one length and share a compilation.
+        epoch_rows = len(self.plan.splits.trained if self.cluster.is_one_cpu else self.job.train)
+        steps = rounded_up(math.ceil(epoch_rows / rows), 8)
         return math.ceil(steps / math.ceil(steps / most))
 
     def compile(self) -> None:
@@ -94,7 +103,7 @@ class Learner:
 
     def snapshot(self) -> Progress:
         state = {} if self.is_done else {name: np.asarray(tensor.numpy()) for name, tensor in self.state.items()}
-        return replace(self.progress, state=state)
+        return replace(self.progress, state=self.packing.unpack(state))
 
     def member(self, weights: Arrays | None = None) -> Member:
         """The network as the model keeps it, by default at its best epoch."""
@@ -108,7 +117,7 @@ class Learner:
         if self.is_done and not hasattr(self, "state"):
             return self.progress.best
         tensors = under("average" if self.network.averaging else "weights", self.state)
-        return transposed_output({name: tensor.numpy() for name, tensor in tensors.items()})
+        return transposed_output(self.packing.unpack({name: tensor.numpy() for name, tensor in tensors.items()}))
 
     def validation_raw(self, weights: Arrays | None = None) -> np.ndarray:
         """Raw outputs on the sample of validation rows, by default at the best epoch."""
@@ -124,15 +133,17 @@ class Learner:
         size = self.job.batch_size
         data, rows = self.feed.take(positions, self.steps_per_call * size, self.loop)
         batches = np.pad(rows, (0, -len(rows) % size), constant_values=PADDING).reshape(-1, size)
-        return self.loop(self.state, self.constants, data, batches, self.steps_per_call)
+        first = self.epochs * self.job.steps_per_epoch + self.rows_done // size
+        rates = schedule(self.network, np.arange(first, first + self.steps_per_call), self.steps).astype(np.float32)
+        constants = self.constants | self.loop.place({"schedule": rates, "first_step": np.array(first, np.int64)})
+        return self.loop(self.state, constants, data, batches, self.steps_per_call)
 
     def _record(self, loss: float, hits: float) -> None:
         progress, network, epoch, weights = self.progress, self.network, self.epochs + 1, self.weights()
         row = {"epoch": epoch, "seconds": self.seconds, **self.head.epoch_scores(loss, hits)}
         # Every worker takes the chief's validation scores, so that all of them stop at the same epoch.
         row |= self.cluster.exchange(self._validate(weights) if self.cluster.is_chief else None)[0]
-        share = rate_share(np, network.schedule, epoch * self.job.steps_per_epoch - 1, self.steps)
-        row["learning_rate"] = network.learning_rate * float(share)
+        row["learning_rate"] = schedule(network, np.array([epoch * self.job.steps_per_epoch - 1]), self.steps).item(0)
         if not all(np.isfinite(values).all() for values in [np.array(list(row.values())), *weights.values()]):
             raise Diverged(
                 f"Training diverged in epoch {epoch}: the loss or the weights became NaN or infinite. Start a new run "

@@ -1,7 +1,7 @@
 """The one training step, for every head, kind of column and strategy: a pure function of named tensors.
 
 `state` is what changes: `weights/`, `average/`, `momentum/` and `velocity/` of each weight, the `step` and the
-epoch's `sums`. `constants` are a member's statistics, seed and scalar settings. As arguments, they need no compilation.
+epoch's `sums`. `constants` are a member's statistics, seed, rates and scalar settings. As arguments, they need no compilation.
 """
 
 from collections.abc import Mapping
@@ -15,6 +15,7 @@ import tensorflow as tf
 from kerasmlp.engine import optimizers
 from kerasmlp.engine.noise import Noise
 from kerasmlp.engine.optimizers import Tensors, product
+from kerasmlp.engine.packing import Packing
 from kerasmlp.engine.warps import warp
 from kerasmlp.model import network as forward_pass
 from kerasmlp.model.backend import Arrays, Backend
@@ -105,9 +106,9 @@ class Step:
     network: Network
     kinds: tuple[type[Kind], ...]
     head: type[Head]
+    packing: Packing
 
     def first_state(self, weights: Arrays) -> Arrays:
-        weights = transposed_output(weights)
         state = prefixed("weights", weights) | (prefixed("average", weights) if self.network.averaging else {})
         for name, values in weights.items():
             state |= {f"{slot}/{name}": np.zeros_like(values) for slot in optimizers.slots(self.network, name)}
@@ -117,12 +118,13 @@ class Step:
         """This replica's part of the mean loss's gradient, and its weighted sums of losses, hits and ones."""
         network, weights = self.network, under("weights", state)
         noise = Noise.for_step(constants["seed"], state["step"], batch.first_row, batch.weights.shape[0])
-        clean, noisy = (TrainingBackend(constants | weights, network, source) for source in (None, noise))
         inputs, targets = batch.data, batch.data["targets"]
         if network.warp:
             inputs = inputs | {"pixels": warp(inputs["pixels"], constants["warp"], noise)}
         with tf.GradientTape() as tape:
             tape.watch(list(weights.values()))
+            arrays = constants | self.packing.unpack(weights, keras.ops)
+            clean, noisy = (TrainingBackend(arrays, network, source) for source in (None, noise))
             encoded = forward_pass.encode(noisy, self.kinds, inputs)
             moved = encoded
             if network.input_noise:
@@ -148,11 +150,6 @@ class Step:
     def update(self, state: Tensors, constants: Tensors, gradients: Tensors, sums: tf.Tensor) -> Tensors:
         """The next state, from the gradients and sums of all replicas together."""
         new = optimizers.update(self.network, constants, state, gradients)
-        if self.network.averaging:
-            horizon = tf.maximum(1.0, constants["averaging"] * constants["steps"])
-            rate = 1 / tf.minimum(tf.cast(state["step"] + 1, tf.float32), horizon)
-            for name, average in under("average", state).items():
-                new[f"average/{name}"] = average + rate * (new[f"weights/{name}"] - average)
         return new | {"step": state["step"] + 1, "sums": state["sums"] + sums}
 
     def _raw(self, backend: Backend, encoded: Encoded) -> tf.Tensor:

@@ -10,7 +10,7 @@ from kerasmlp.settings.recipe import FROM_THE_DATA
 
 SAMPLE_ROWS = 6000
 SAMPLE_VALUES = 2**25
-KEPT_VARIANCE = 0.95
+KEPT_VARIANCE = 0.92
 MOST_DIRECTIONS = 512
 STEP = 16
 # Fewer pictures train in a moment anyway, and give poor directions.

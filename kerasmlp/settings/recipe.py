@@ -1,10 +1,15 @@
 """What training will do, with nothing left open. The engine sees only this."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 # For `directions`: as many as the pictures need, or all where that would save little.
 FROM_THE_DATA = -1
+# The settings that a compiled step takes as arguments.
+STEP_SCALARS = (
+    *("dropout", "lookup_dropout", "label_smoothing", "warp"),
+    *("input_noise", "hidden_noise", "adversarial", "virtual_adversarial"),
+)
 
 
 @dataclass(frozen=True)
@@ -63,15 +68,13 @@ class Network:
     time: str = "held"
 
     @property
-    def scalars(self) -> dict[str, float]:
-        """The settings that a compiled step takes as arguments."""
-        return {field.name: getattr(self, field.name) for field in fields(self) if field.type is float}
-
-    @property
     def structure(self) -> Self:
-        """All that a compiled step depends on: of the scalars, only which are zero."""
-        unused: dict[str, Any] = {"name": "", "epochs": 0, "patience": 0, "bins": "", "time": "", "frequency": 0.0}
-        return replace(self, **{name: float(bool(value)) for name, value in self.scalars.items()} | unused)
+        """All that a compiled step depends on. Of most numbers, that is only whether they are zero."""
+        switches = {name: float(bool(getattr(self, name))) for name in (*STEP_SCALARS, "averaging")}
+        names = ("optimizer", "activation", "precision", "adam_beta_2", "muon_first")
+        kept: dict[str, Any] = switches | {name: getattr(self, name) for name in names}
+        decays = float(bool(self.weight_decay or self.first_decay))
+        return type(self)(name="", learning_rate=0, schedule="", batch_size=0, epochs=0, weight_decay=decays, **kept)
 
 
 @dataclass(frozen=True)
