@@ -50,7 +50,7 @@ def held_back(worth_showing: Callable[[str], str] = lambda text: "", descriptor:
     with tempfile.TemporaryFile("w+", errors="replace") as log, ExitStack() as stack:
         original, failed = os.dup(descriptor), True
         if descriptor == 2 and sys.stderr is sys.__stderr__:
-            stream = open(original, "w", 1, sys.stderr.encoding, "backslashreplace", closefd=False)  # noqa: SIM115
+            stream = open(original, "w", 1, getattr(sys.stderr, "encoding", None), "backslashreplace", closefd=False)  # noqa: SIM115
             stack.enter_context(redirect_stderr(stream))
         else:
             stack.callback(os.close, original)

@@ -81,7 +81,7 @@ def make_model(rows, folds=1, **settings):
     schema, random = rows.schema, np.random.default_rng(1)
     config = Config(train_data="rows", **({} if settings.get("model") else {"hidden": (6, 5)}) | settings)
     folds = folds if config.model == "mlp" and schema.source != "pictures" else 1
-    recipe = resolve(config, Shape(schema.source, schema.task, 1, ROWS, folds))
+    recipe = resolve(config, Shape(schema.source, schema.task, 1, ROWS, folds, 1))
     numbers = np.arange(len(rows))
     plan = Plan(rows, Splits(np.where(numbers < 2 * ROWS // 3, numbers // 2 % max(2, folds), -2)), recipe)
     members = []

@@ -23,9 +23,7 @@ def describe(config: Config) -> str:
         folds, kinds = max(1, plan.splits.count), len(plan.recipe.networks)
         titles = [f"{name}: {folds} member{'s' * (folds > 1)}" * (folds * kinds > 1) for name in plan.sizes]
         tables = [(title, layer_table(*size)) for title, size in zip(titles, plan.sizes.values(), strict=True)]
-        total = (
-            f"Up to {folds * min(kinds, plan.recipe.most_kinds)} members: training drops the kinds that add nothing."
-        )
+        total = f"Up to {folds * kinds} members: training drops the kinds that add nothing."
     parts = [f"{title}\n{format_table(table)}".lstrip() for title, table in tables]
     return "\n\n".join([*parts, total] if tables[0][0] else parts)
 

@@ -134,9 +134,7 @@ class Run:
         if not goal[0].isalpha():
             return float(goal)
         threshold = choose_threshold(goal, self.folder.read_held_out().get("validation"))
-        note(
-            f"Predicting {self.schema.classes[1]!r} from a probability of {threshold:.4g}, for {goal} on the validation rows."
-        )
+        note(f"For {goal} on the validation rows, {self.schema.classes[1]!r} is predicted from {threshold:.4g} up.")
         return threshold
 
     def prediction_columns(

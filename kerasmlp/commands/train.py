@@ -13,6 +13,7 @@ from kerasmlp.engine.observers import Checkpointer, Keeper, Observer
 from kerasmlp.engine.progress import Display
 from kerasmlp.engine.startup import start_tensorflow, starting_tensorflow
 from kerasmlp.errors import Interrupted, UserError, listing
+from kerasmlp.model.network import count_parameters
 from kerasmlp.model.summary import format_result
 from kerasmlp.runs import archives, checkpoints, migration
 from kerasmlp.runs.checkpoints import Checkpoint
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 
 def train(config: Config) -> str | None:
     folder = train_folder(config)
-    return folder and format_result(folder.read_metrics(), f"Run folder: {folder.path}")
+    return format_result(folder.read_metrics(), f"Run folder: {folder.path}") if folder else None
 
 
 def train_folder(config: Config, given: Given | None = None) -> RunFolder | None:
@@ -140,22 +141,19 @@ def _announce(intent: Intent, cluster: "Cluster", checkpoint: Checkpoint) -> Non
     task = f"{schema.task} with {len(schema.classes):,} classes" if schema.task == "multiclass" else schema.task
     if schema.task == "binary":
         task += f", {schema.classes[1]!r} against {schema.classes[0]!r}"
-    folds, (widths, encoder_size) = plan.splits.count, next(iter(plan.sizes.values()))
+    folds, size = plan.splits.count, next(iter(plan.sizes.values()))
     held_out = f" in {folds} folds" if folds > 1 else f", {len(dataset.validation):,} validation"
-    ways = [f"by {name}" for name in (schema.group, schema.time) if name]
-    note(
-        f"Task: {task}. Rows: {len(dataset.train):,} train{held_out}, {len(dataset.test):,} test{''.join(f', split {way}' for way in ways)}."
-    )
-    parameters = encoder_size + sum((inputs + 1) * units for inputs, units in zip(widths, widths[1:], strict=False))
-    model = f"{intent.config.model} {'-'.join(map(str, widths))}, {parameters:,} parameters"
+    ways = "".join(f", split by {name}" for name in (schema.group, schema.time) if name)
+    note(f"Task: {task}. Rows: {len(dataset.train):,} train{held_out}, {len(dataset.test):,} test{ways}.")
+    model = intent.config.model
     if folds * len(plan.sizes) > 1:
-        model = f"an ensemble of MLPs ({listing(list(plan.sizes))}), the first {model.removeprefix('mlp ')}"
+        model = f"an ensemble of MLPs ({listing(list(plan.sizes))}), the first"
+    model += f" {'-'.join(map(str, size[0]))}, {count_parameters(*size):,} parameters"
     if plan.directions:
         model += f", learned in {plan.directions['directions/kernel'].shape[1]} principal directions"
     note(f"Model: {model}. Strategy: {cluster}.")
-    if special := [
-        plan.model.column_name(p) for kind in plan.model.kinds for p, t in kind.input_dtypes().items() if t == "float64"
-    ]:
-        note(f"Too fine for float32, so model.keras takes float64 for: {listing(special)}.")
+    dtypes = {position: dtype for kind in plan.model.kinds for position, dtype in kind.input_dtypes().items()}
+    if fine := [plan.model.column_name(position) for position, dtype in dtypes.items() if dtype == "float64"]:
+        note(f"Too fine for float32, so model.keras and exports take float64 for: {listing(fine)}.")
     if checkpoint.networks:
         note(f"Resuming after epoch {checkpoint.epochs}." if checkpoint.epochs else "Resuming.")

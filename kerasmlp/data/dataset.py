@@ -65,9 +65,11 @@ class Dataset:
     def shape(self) -> Shape:
         schema = self.schema
         outputs = len(schema.classes) if schema.task == "multiclass" else 1
-        has_bags = schema.source == "sparse" or any(column.kind == "text" for column in schema.columns)
+        bags = (schema.source == "sparse") + sum(column.kind == "text" for column in schema.columns)
         rows = len(self.splits.train(0))
-        return Shape(schema.source, schema.task, outputs, rows, self.splits.count, has_bags, schema.has_pictures)
+        return Shape(
+            schema.source, schema.task, outputs, rows, self.splits.count, schema.width, bags, schema.has_pictures
+        )
 
     @cached_property
     def fingerprint(self) -> str:

@@ -59,7 +59,7 @@ def split(rows: Rows, hashes: np.ndarray, config: Config, has_test_data: bool) -
     rest = np.flatnonzero(~in_test)
     strata, units = strata[rest], units[rest]
     times = None if rows.time is None else _time_ranks(rows.time[rows.index[rest]], units)
-    count = count_folds(config, schema.source, len(rest))
+    count = count_folds(config, schema.source, len(rest), schema.width)
     share = (
         VALIDATION_SPLIT * (not config.validation_data) if config.validation_split is None else config.validation_split
     )

@@ -34,7 +34,8 @@ def find_structure(rows: Rows) -> list[Structure]:
     kinds = np.array([column.kind for column in schema.columns])
     dates = np.flatnonzero((kinds == "date") & (counts >= LEAST_DATES) & (np.isnan(values).mean(axis=0) < 0.2))
     whole = (kinds == "category") | ((kinds == "number") & (values == np.round(values)).all(axis=0))
-    repeated = np.flatnonzero(whole & (counts >= LEAST_SUBJECTS) & (counts * LEAST_ROWS_PER_SUBJECT <= len(rows)))
+    whole &= (counts >= LEAST_SUBJECTS) & (counts * LEAST_ROWS_PER_SUBJECT <= len(rows))
+    repeated = np.flatnonzero(whole).tolist()
     named = [position for position in repeated if SUBJECT_NAME.search(schema.columns[position].name)]
     measured = np.flatnonzero((kinds == "number") & (counts >= LEAST_SUBJECTS / 2))
     by_count = sorted(repeated, key=lambda position: (kinds[position] != "category", -counts[position]))

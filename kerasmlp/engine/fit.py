@@ -23,8 +23,8 @@ from kerasmlp.runs.results import Results
 from kerasmlp.settings.config import Config
 from kerasmlp.settings.recipe import Network, Recipe
 
-# A kind that adds nothing on the first fold stays only if its own loss is within this of the best one's.
-CLOSE = 1.02
+# A kind is dropped if its error on the first fold is over this many times the best one's.
+WEAK = 1.1
 
 
 def fit(
@@ -63,10 +63,9 @@ def _worth_keeping(trainer: Trainer, networks: Sequence[Network]) -> Sequence[Ne
         return networks
     learners = trainer.train([plan.job(network, 0) for network in networks], f"Trying {len(networks)} kinds of member")
     losses = {each.network.name: min(map(judged, each.progress.history)) for each in learners}
-    close = [name for name in sorted(losses, key=losses.__getitem__) if losses[name] <= CLOSE * min(losses.values())]
-    kept = list(dict.fromkeys([*_shares(trainer, learners), *close]))[: plan.recipe.most_kinds]
-    kept = trainer.cluster.exchange(kept)[0]
-    return [network for name in kept for network in networks if network.name == name]
+    # A squared error is the square of the error.
+    limit = min(losses.values()) * WEAK ** (1 if plan.model.schema.classes else 2)
+    return [network for network in networks if losses[network.name] <= limit]
 
 
 def _validation(trainer: Trainer, learners: Sequence[Learner]) -> tuple[dict[str, np.ndarray], np.ndarray, np.ndarray]:
@@ -77,10 +76,6 @@ def _validation(trainer: Trainer, learners: Sequence[Learner]) -> tuple[dict[str
     folds = [trainer.feed.validation(each.job) for each in learners if each.network is learners[0].network]
     targets, weights = (np.concatenate(side) for side in zip(*(fold[1:] for fold in folds), strict=True))
     return {name: np.concatenate(parts) for name, parts in raws.items()}, targets, weights
-
-
-def _shares(trainer: Trainer, learners: Sequence[Learner]) -> dict[str, float]:
-    return blending.shares(trainer.plan.model.head, *_validation(trainer, learners))
 
 
 def _blended(trainer: Trainer, learners: Sequence[Learner]) -> tuple[Model, list[Learner]]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from kerasmlp.engine.cluster import Cluster
 from kerasmlp.engine.feed import Feed
-from kerasmlp.engine.optimizers import factors, schedule
+from kerasmlp.engine.optimizers import Tensors, factors, schedule
 from kerasmlp.engine.packing import Packing
 from kerasmlp.engine.plan import Job
 from kerasmlp.engine.step import PADDING, Step, transposed_output
@@ -116,7 +116,7 @@ class Learner:
         """The weights that the model would get now: the moving average, where one is kept."""
         if self.is_done and not hasattr(self, "state"):
             return self.progress.best
-        tensors = under("average" if self.network.averaging else "weights", self.state)
+        tensors: Tensors = under("average" if self.network.averaging else "weights", self.state)
         return transposed_output(self.packing.unpack({name: tensor.numpy() for name, tensor in tensors.items()}))
 
     def validation_raw(self, weights: Arrays | None = None) -> np.ndarray:
@@ -179,7 +179,7 @@ def _checked(stored: Arrays, first: Arrays, job: Job) -> Arrays:
         shapes = [str(state[name].shape) if name in state else "absent" for state in (stored, first)]
         if shapes[0] != shapes[1]:
             raise UserError(
-                f"The checkpoint does not fit this run: {name} of {job.name} is {shapes[0]} there and {shapes[1]} here. "
-                "Choose a new --model_dir."
+                f"The checkpoint does not fit this run: {name} of {job.name} is {shapes[0]} there and {shapes[1]} "
+                "here. Choose a new --model_dir."
             )
     return stored or first

@@ -1,12 +1,12 @@
 """Refusing a network that would not fit in memory, before anything is built."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 from pathlib import Path
 
 import psutil
 
 from kerasmlp.errors import UserError
+from kerasmlp.model.network import count_parameters
 
 # Weights, gradients, two optimizer slots, an average, the best epoch, the Keras model and a checkpoint's copies.
 BYTES_PER_PARAMETER = 4 * 12
@@ -26,7 +26,7 @@ def free_bytes() -> int:
 def refuse_if_too_large(
     widths: Sequence[int], looked_up: int, members: int, batch_size: int, free: int, where: str = "memory"
 ) -> None:
-    parameters = members * (looked_up + sum((inputs + 1) * units for inputs, units in pairwise(widths)))
+    parameters = members * count_parameters(widths, looked_up)
     needed = parameters * BYTES_PER_PARAMETER + batch_size * sum(widths) * BYTES_PER_ACTIVATION
     if needed > free:
         raise UserError(

@@ -55,8 +55,8 @@ def factors(network: Network, name: str) -> dict[str, float]:
         rates = {"scales": network.scale_rate, "embeddings": network.embedding_rate, "table": network.table_rate}
         rates |= dict.fromkeys(("frequencies", "phases"), network.wave_rate)
         rate = network.adam_share * (network.first_rate if name == "hidden_1/kernel" else rates.get(kind, 1.0))
-    decay = network.weight_decay * rate * (kind in ("kernel", "table", "embeddings"))
-    return {"rate": rate, "decay": decay + network.first_decay * (name == "hidden_1/kernel")}
+    decay = rate * (kind in ("kernel", "table", "embeddings")) + network.first_decay * (name == "hidden_1/kernel")
+    return {"rate": rate, "decay": network.weight_decay * decay}
 
 
 def update(network: Network, constants: Tensors, state: Tensors, gradients: Tensors) -> Tensors:

@@ -98,7 +98,7 @@ class Plan:
         return sizes
 
     def refuse_if_larger_than(self, free: int, where: str = "memory") -> None:
-        members = max(1, self.splits.count) * min(len(self.sizes), self.recipe.most_kinds)
+        members = max(1, self.splits.count) * len(self.sizes)
         for network, size in zip(self.recipe.networks, self.sizes.values(), strict=True):
             memory.refuse_if_too_large(*size, members, self.job(network, 0).batch_size, free, where)
 

@@ -11,8 +11,8 @@ from kerasmlp.data.structure import Structure, find_structure
 from kerasmlp.engine.learner import Learner
 from kerasmlp.engine.plan import Job
 from kerasmlp.engine.trainer import Trainer
-from kerasmlp.model import scores
 from kerasmlp.model.model import Model
+from kerasmlp.model.scores import Outcomes, clearly_better
 from kerasmlp.settings.recipe import Network
 
 HELD_OUT = 0.25
@@ -24,23 +24,28 @@ CLEARLY_WORSE = 1.3
 
 
 def with_time_settled(trainer: Trainer) -> Sequence[Network]:
-    """Under --time, try each way to use that column on the latest rows, and give every kind the best."""
+    """Under --time, try each way to use that column beyond the rows it was learned on, and give every kind the best.
+
+    The earliest rows are tried as well as the latest, since at one end alone a season can pass for a lasting change.
+    """
     plan, networks = trainer.plan, trainer.plan.recipe.networks
     schema, trained = plan.rows.schema, plan.splits.trained
-    if plan.rows.time is None or schema.time not in (column.name for column in schema.columns):
+    if plan.rows.time is None or schema.time not in [column.name for column in schema.columns]:
         return networks
-    late = _latest(plan.rows.time[plan.rows.index[trained]])
-    if not late.any():
-        return networks
-    ways = ("held", "ignored") if schema.classes else ("held", "ignored", "trend")
+    times = plan.rows.time[plan.rows.index[trained]]
+    ends = {end: held for end, held in (("latest", _latest(times)), ("earliest", _latest(-times))) if held.any()}
+    ways = ("ignored", "held") if schema.classes else ("ignored", "held", "trend")
     jobs = [
-        _quick(trainer, f"time_{way}", replace(networks[0], time=way), trained[~late], trained[late]) for way in ways
+        _quick(trainer, f"time_{way}_{end}", replace(networks[0], time=way), trained[~held], trained[held])
+        for way in ways
+        for end, held in ends.items()
     ]
-    learners = trainer.train(jobs, f"Trying {len(ways)} ways to use {schema.time}")
-    latest = plan.rows[plan.validation_sample(trained[late])]
-    outcomes = {learner.network.time: _model(learner).outcomes(latest) for learner in learners}
-    best = min(ways[:2], key=lambda way: outcomes[way].loss)
-    if "trend" in outcomes and scores.clearly_better(outcomes["trend"], outcomes[best]):
+    outcomes: dict[str, list[Outcomes]] = {way: [] for way in ways}
+    for learner in trainer.train(jobs, f"Trying {len(ways)} ways to use {schema.time}"):
+        rows = plan.rows[plan.validation_sample(learner.job.validation)]
+        outcomes[learner.network.time].append(_model(learner).outcomes(rows))
+    best = "ignored" if any(map(clearly_better, outcomes["ignored"], outcomes["held"])) else "held"
+    if outcomes.get("trend") and all(map(clearly_better, outcomes["trend"], outcomes[best])):
         best = "trend"
     best = trainer.cluster.exchange(best)[0]
     return [replace(network, time=best) for network in networks]

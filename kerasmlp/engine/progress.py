@@ -65,7 +65,7 @@ class Display(Observer):
             note(f"Keeping the weights of epoch {members[0]['best_epoch']}, which did best on the validation rows.")
         if time_column := results.model.schema.time:
             uses = {"held": "is held at its last value", "ignored": "counts only by its cycles", "trend": "has a trend"}
-            note(f"On later rows, {time_column} {uses[members[0]['time']]}: that did best on the latest ones.")
+            note(f"On later rows, {time_column} {uses[members[0]['time']]}: that did best at the ends of training.")
 
     def close(self) -> None:
         if self.bar is not None:

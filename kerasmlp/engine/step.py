@@ -1,7 +1,8 @@
 """The one training step, for every head, kind of column and strategy: a pure function of named tensors.
 
 `state` is what changes: `weights/`, `average/`, `momentum/` and `velocity/` of each weight, the `step` and the
-epoch's `sums`. `constants` are a member's statistics, seed, rates and scalar settings. As arguments, they need no compilation.
+epoch's `sums`. `constants` are a member's statistics, seed, rates and scalar settings.
+Being arguments, other values of them need no new compilation.
 """
 
 from collections.abc import Mapping

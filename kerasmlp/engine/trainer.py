@@ -18,7 +18,8 @@ from kerasmlp.errors import Interrupted
 from kerasmlp.model.model import Model
 from kerasmlp.runs.checkpoints import Checkpoint, Progress, Row
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 class Trainer:

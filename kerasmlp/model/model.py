@@ -50,7 +50,7 @@ class Model:
 
     def prepare(self, rows: Rows, training: bool = False, surprises: Counter | None = None) -> Arrays:
         """The network's inputs for `rows`. What is unlike all training rows is counted in `surprises`."""
-        values, inputs = rows.read_features(), {}
+        values, inputs = rows.read_features(), Arrays()
         for kind in self.kinds:
             inputs |= kind.prepare(rows, values, self.schema, training)
             for what, counts in kind.surprises(values, inputs).items() if surprises is not None else ():

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -43,6 +44,10 @@ class Member:
 
 def layer_names(hidden_layers: int) -> list[str]:
     return [*(f"hidden_{number}" for number in range(1, hidden_layers + 1)), "output"]
+
+
+def count_parameters(widths: Sequence[int], encoder_size: int = 0) -> int:
+    return encoder_size + sum((inputs + 1) * units for inputs, units in pairwise(widths))
 
 
 def depth(backend: Backend) -> int:

@@ -1,5 +1,6 @@
 """What a model takes in and gives out. It is stored with the model, so that prediction never guesses again."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -83,6 +84,11 @@ class Schema:
     account: tuple[str, ...] = ()
     # What a reader of the score must know, such as columns that give the target away.
     caveats: tuple[str, ...] = ()
+
+    @property
+    def width(self) -> int:
+        """The number of columns, or of values in a row. A sparse matrix counts as one."""
+        return 1 if self.source == "sparse" else math.prod(self.input_shape)
 
     @property
     def has_pictures(self) -> bool:

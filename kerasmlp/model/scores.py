@@ -115,7 +115,8 @@ def ranking_scores(outcomes: Outcomes) -> Scores:
 
 def class_figures(outcomes: Outcomes, classes: int) -> list[Scores]:
     targets, predicted, weights = outcomes.targets, outcomes.predicted, outcomes.weights
-    sums = ((targets, weights * (predicted == targets)), (predicted, weights), (targets, weights), (targets, None))
+    pairs = ((targets, weights * (predicted == targets)), (predicted, weights), (targets, weights), (targets, None))
+    sums = (np.bincount(labels, amounts, classes).tolist() for labels, amounts in pairs)
     return [
         {
             "examples": rows,
@@ -123,7 +124,7 @@ def class_figures(outcomes: Outcomes, classes: int) -> list[Scores]:
             "recall": _ratio(right, present),
             "f1": _ratio(2 * right, claimed + present),
         }
-        for right, claimed, present, rows in zip(*(np.bincount(*pair, classes).tolist() for pair in sums), strict=True)
+        for right, claimed, present, rows in zip(*sums, strict=True)
     ]
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from kerasmlp.console import format_table
-from kerasmlp.model.network import layer_names
+from kerasmlp.model.network import count_parameters, layer_names
 from kerasmlp.model.scores import Scores
 
 NAMES = {
@@ -70,7 +70,7 @@ def layer_table(widths: list[int], looked_up: int = 0) -> list[list[str]]:
         sizes = [f"{(inputs + 1) * units:,}", f"{inputs * units:,}"]
         rows.append([name, f"({inputs}, {units})", f"({units},)", f"(batch, {units})", *sizes])
     multiply_adds = sum(inputs * units for inputs, units in pairwise(widths))
-    return [*rows, ["total", "", "", "", f"{multiply_adds + sum(widths[1:]) + looked_up:,}", f"{multiply_adds:,}"]]
+    return [*rows, ["total", "", "", "", f"{count_parameters(widths, looked_up):,}", f"{multiply_adds:,}"]]
 
 
 def score_line(split: str, scores: Scores) -> str:

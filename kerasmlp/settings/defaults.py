@@ -15,12 +15,25 @@ NETWORK_SETTINGS = tuple(
 VALIDATION_SPLIT = 0.1
 LEAST_ROWS_FOR_FOLDS = 30
 Values = dict[str, Any]
+# A table's kinds of member, the most useful first. `layers` and `steps` stand for `hidden` and `epochs`.
 TABLE_KINDS: dict[str, Values] = {
-    "bins": {"steps": 600, "learning_rate": 0.04, "relevance": 0.3, "bins": "quantile", "bin_factor": 2.0},
-    "sharp": {"steps": 600, "learning_rate": 0.06, "adam_share": 0.15, "relevance": 0.4}
-    | {"bins": "target", "bin_factor": 0.6, "waves": 8, "frequency": 0.7},
-    "smooth": {"steps": 1000, "learning_rate": 0.06, "muon_first": True, "weight_decay": 0.1, "scale_rate": 0.0}
-    | {"waves": 8, "frequency": 0.15, "wave_rate": 3.0},
+    "bins": {"layers": 2, "steps": 600, "learning_rate": 0.08, "first_decay": 0.9, "bins": 48, "bin_factor": 1.2},
+    "smooth": {"layers": 3, "steps": 1000, "muon_first": True, "first_decay": 0.5, "scale_rate": 0.0}
+    | {"value_factor": 1.5, "waves": 8, "frequency": 0.15, "wave_rate": 3.0},
+    "periodic": {"layers": 3, "steps": 600, "activation": "silu", "weight_decay": 0.05, "first_decay": 0.5}
+    | {"adam_share": 0.15, "first_rate": 3.0, "relevance": 0.4, "bins": 8, "bin_factor": 0.6}
+    | {"value_factor": 1.5, "waves": 8, "frequency": 0.7},
+    # It weighs all columns alike, for tables whose columns tell only together.
+    "deep": {"layers": 4, "steps": 2000, "activation": "silu", "muon_first": True, "scale_rate": 0.0, "relevance": 0.0},
+}
+# For rows that are nothing but words or sparse entries.
+BAG_KIND: Values = {
+    "layers": 1,
+    "steps": 450,
+    "activation": "silu",
+    "dropout": 0.4,
+    "label_smoothing": 0.03,
+    "weight_decay": 0.0,
 }
 
 
@@ -35,16 +48,24 @@ class Shape:
     # Rows that one member trains on.
     rows: int
     folds: int
-    has_bags: bool = False
+    # A sparse matrix counts as one column, which like a text is a bag of entries.
+    columns: int
+    bags: int = 0
     can_warp: bool = False
 
 
-def count_folds(config: Config, source: str, rows: int) -> int:
+def count_folds(config: Config, source: str, rows: int, columns: int) -> int:
     """Return how many folds the rows that are not test rows form, or 0 for one plain split."""
     explicit = config.validation_split is not None or config.validation_data
     if explicit or not _is_ensemble(config, source) or rows < LEAST_ROWS_FOR_FOLDS:
         return 0
-    return 5 if rows <= 200_000 or config.effort == "high" else 3 if rows <= 2_000_000 else 0
+    return (10, 5, 3, 3)[_size(rows, columns)] if config.effort == "high" else (5, 5, 3, 0)[_size(rows, columns)]
+
+
+def _size(rows: int, columns: int) -> int:
+    """From 0 for most tables to 3 for the largest, which can afford fewer members."""
+    cells = rows * columns
+    return (rows > 40_000 or columns > 200) + (rows > 150_000 or cells > 10**7) + (rows > 2_000_000 or columns > 2000)
 
 
 def _is_ensemble(config: Config, source: str) -> bool:
@@ -54,21 +75,19 @@ def _is_ensemble(config: Config, source: str) -> bool:
 def resolve(config: Config, shape: Shape) -> Recipe:
     _refuse_what_cannot_take_effect(config, shape)
     given = {name: value for name in NETWORK_SETTINGS if (value := getattr(config, name)) is not None}
-    most_kinds = 1
     if config.model == "linear":
         kinds = [(_linear_on_pictures if shape.source == "pictures" else _linear_on_table)(config, shape)]
     elif shape.source == "pictures":
         kinds = [_mlp_on_pictures(config, shape.rows)]
     else:
-        effort = (config.effort or "medium") if shape.folds and shape.rows >= LEAST_ROWS_FOR_FOLDS / 2 else "low"
-        kinds, most_kinds = _mlps_on_table(config, shape, effort)
+        kinds = _mlps_on_table(config, shape)
     neutral: Values = {}
     if not shape.folds or shape.task == "regression":
         # Smoothing biases the probabilities, and only a temperature fitted on validation rows repairs that.
         neutral["label_smoothing"] = 0.0
     if not shape.folds:
         neutral["patience"] = 0
-    return Recipe(tuple(Network(**kind | neutral | given) for kind in kinds), config.seed, most_kinds, True)
+    return Recipe(tuple(Network(**kind | neutral | given) for kind in kinds), config.seed, checks_transfer=True)
 
 
 def filled_in(config: Config, recipe: Recipe, shape: Shape) -> Config:
@@ -149,51 +168,57 @@ def _mlp_on_pictures(config: Config, rows: int) -> Values:
 
 
 def _linear_on_table(config: Config, shape: Shape) -> Values:
-    batch_size = config.batch_size or min(shape.rows, 256 if shape.has_bags else 4096)
+    batch_size = config.batch_size or min(shape.rows, 256 if shape.bags else 4096)
     epochs = config.epochs or _epochs_for(1500, shape.rows, batch_size, 10, 300)
     return {
         "name": "linear",
         "optimizer": "adam",
-        "learning_rate": 0.05 if shape.has_bags else 0.3,
+        "learning_rate": 0.05 if shape.bags else 0.3,
         "schedule": "cosine",
         "batch_size": batch_size,
         "epochs": epochs,
         # With a weight for every word, a linear model can fit its rows exactly.
-        "patience": epochs if shape.has_bags else 0,
+        "patience": epochs if shape.bags else 0,
     }
 
 
-def _mlps_on_table(config: Config, shape: Shape, effort: str) -> tuple[list[Values], int]:
-    rows = shape.rows
-    batch_size = config.batch_size or _batch_for(rows, 16, 16, 256 if rows < 200_000 else 1024)
+def _mlps_on_table(config: Config, shape: Shape) -> list[Values]:
+    rows, size = shape.rows, _size(shape.rows, shape.columns)
+    batch_size = config.batch_size or _batch_for(rows, 16, 16, max(256, _batch_for(rows, 128, 256, 1024)))
     optimizer = _optimizer(config, batch_size)
+    count = (4, 3, 2, 1)[size] if config.effort == "high" else 1 if shape.bags else (3, 2, 1, 1)[size]
+    if config.effort == "low" or not shape.folds or rows < LEAST_ROWS_FOR_FOLDS / 2:
+        count = 1
     base = {
-        "hidden": (256 if shape.outputs >= 10 else 128,) * 3,
         "activation": "relu",
         "initial_variance": 1.0,
         "dropout": 0.0 if shape.task == "regression" else 0.1,
         "label_smoothing": 0.01,
         "optimizer": optimizer,
+        "learning_rate": 0.06,
+        "weight_decay": 0.1,
         "muon_first": False,
         "schedule": "linear",
         "averaging": 0.1,
         "batch_size": batch_size,
-        "first_rate": 3.0,
         "scale_rate": 10.0,
         "embedding_rate": 0.3,
         "table_rate": 3.0,
-        "first_decay": 0.05,
+        "relevance": 0.3,
         "most_one_hot": 16,
         "embedding": 8,
         "lookup_dropout": 0.3,
     }
     kinds = []
-    for name, kind in TABLE_KINDS.items():
-        values = base | {"name": name} | kind
+    for name, kind in list(({"bag": BAG_KIND} if shape.bags == shape.columns else TABLE_KINDS).items())[:count]:
+        values: Values = base | {"name": name} | kind
+        steps, many_classes = values.pop("steps"), shape.outputs >= 10 and not shape.bags
+        if name == "bins" and not shape.bags and (many_classes or count == 1):
+            steps = 1500
         # A handful of rows makes so few steps an epoch that it needs more epochs.
-        most = _epochs_for(400, rows, batch_size, 64, 200)
-        epochs = config.epochs or _epochs_for(values.pop("steps"), rows, batch_size, 8, most)
-        values.pop("steps", None)
-        values["learning_rate"] *= {"muon": 1, "adam": 0.05, "sgd": 0.5}[optimizer]
-        kinds.append(values | {"epochs": epochs, "patience": max(3, math.ceil(0.3 * epochs))})
-    return (kinds[:1], 1) if effort == "low" else (kinds, 3)
+        most = _epochs_for(400, rows, batch_size, max(64, steps // 10), 200)
+        epochs = config.epochs or _epochs_for(steps, rows, batch_size, 8, most)
+        values["hidden"] = (256 if many_classes else 128,) * values.pop("layers")
+        values["learning_rate"] = {"muon": values["learning_rate"], "adam": 0.003, "sgd": 0.03}[optimizer]
+        kinds.append(values | {"epochs": epochs, "patience": max(3, math.ceil(0.25 * epochs))})
+    return kinds

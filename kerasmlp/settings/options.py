@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from kerasmlp.settings.config import Reading
 from kerasmlp.errors import UserError
+from kerasmlp.settings.config import Reading
 from kerasmlp.settings.spec import setting
 
 

@@ -37,7 +37,7 @@ class Network:
     directions: int = 0
     precision: str = "float32"
 
-    # Kernels start with this variance over their number of inputs or, for tables, over the mean of that and of their units.
+    # Kernels start with this variance over their number of inputs or, for tables, the mean of their sides.
     initial_variance: float = 2.0
     adam_beta_2: float = 0.95
     # Whether Muon takes the first layer too. Most of a table's inputs are sparse, and learn better with Adam.
@@ -49,13 +49,14 @@ class Network:
     wave_rate: float = 1.0
     embedding_rate: float = 1.0
     table_rate: float = 1.0
-    # Further weight decay of the first layer.
+    # Further decay of the first kernel, as a multiple of `weight_decay`.
     first_decay: float = 0.0
     # A column's inputs start at its gain over the best column's, to this power.
     relevance: float = 0.0
-    # How a number's bins get their edges, "none", "quantile" or "target", and the scale at which they are learned.
-    bins: str = "none"
+    # Bins for each number, and the scales at which they and the number itself are learned.
+    bins: int = 0
     bin_factor: float = 1.0
+    value_factor: float = 1.0
     # Learned cosines for each number, and the spread of their first frequencies.
     waves: int = 0
     frequency: float = 0.0
@@ -70,11 +71,10 @@ class Network:
     @property
     def structure(self) -> Self:
         """All that a compiled step depends on. Of most numbers, that is only whether they are zero."""
-        switches = {name: float(bool(getattr(self, name))) for name in (*STEP_SCALARS, "averaging")}
+        switches = {name: float(bool(getattr(self, name))) for name in (*STEP_SCALARS, "averaging", "weight_decay")}
         names = ("optimizer", "activation", "precision", "adam_beta_2", "muon_first")
         kept: dict[str, Any] = switches | {name: getattr(self, name) for name in names}
-        decays = float(bool(self.weight_decay or self.first_decay))
-        return type(self)(name="", learning_rate=0, schedule="", batch_size=0, epochs=0, weight_decay=decays, **kept)
+        return type(self)(name="", learning_rate=0, schedule="", batch_size=0, epochs=0, **kept)
 
 
 @dataclass(frozen=True)
@@ -83,12 +83,10 @@ class Recipe:
 
     networks: tuple[Network, ...]
     seed: int
-    # How many kinds stay after all have been tried on one fold.
-    most_kinds: int = 1
     # Whether to look for dates and subjects on which the score would be worse than on random rows.
     checks_transfer: bool = False
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         networks = (Network(**network | {"hidden": tuple(network["hidden"])}) for network in stored["networks"])
-        return cls(**stored | {"networks": tuple(networks)})
+        return cls(tuple(networks), stored["seed"], stored["checks_transfer"])

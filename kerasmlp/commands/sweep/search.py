@@ -57,7 +57,15 @@ def _load(config: Config, space: Space) -> tuple[Config, Dataset]:
     """Split the data so that every trial has the same validation rows, and would get them from `train` too."""
     config, dataset = planning.load(config)
     rows = len(dataset.rows) - len(dataset.splits.test)
-    if len({count_folds(each, dataset.schema.source, rows) for each in (config, *variants(config, space))}) > 1:
+    if (
+        len(
+            {
+                count_folds(each, dataset.schema.source, rows, dataset.schema.width)
+                for each in (config, *variants(config, space))
+            }
+        )
+        > 1
+    ):
         note(f"The trials' folds would differ, so all of them get --validation_split={VALIDATION_SPLIT}.")
         config, dataset = planning.load(replace(config, validation_split=VALIDATION_SPLIT))
     if not dataset.validation:

@@ -17,7 +17,8 @@ from kerasmlp.model.rows import Rows
 from kerasmlp.model.schema import Column, Schema
 
 MOST_TERMS = 20_000
-LEAST_ROWS_PER_TERM = 2
+LEAST_ROWS_PER_PAIR = 2
+PAIR_WEIGHT = 0.5
 VOCABULARY_ROWS = 100_000
 MOST_TRAINING_TERMS = 1024
 # Keras's TextVectorization keeps 0 for padding and 1 for an unknown term.
@@ -36,22 +37,20 @@ def terms(text: str) -> list[str]:
 class Texts(Kind):
     # The terms that training takes from a row of each column, since its shapes are fixed. Prediction takes all.
     lengths: np.ndarray
-    # Inverse document frequencies, the columns' end to end.
-    rarity: np.ndarray
 
     @classmethod
     def fit(cls, rows: Rows) -> tuple[Self, dict[int, Column]] | None:
         positions, sample = positions_of(rows.schema, "text"), rows.sample(VOCABULARY_ROWS)
-        columns, lengths, rarity = {}, [], []
+        columns, lengths = {}, []
         for position in positions.tolist():
             bags = [terms(rows.texts[position][int(pointer)]) for pointer in rows.values[sample.index, position]]
-            counts = Counter(term for bag in bags for term in dict.fromkeys(bag)).most_common(MOST_TERMS)
-            kept = {term: count for term, count in counts if count >= LEAST_ROWS_PER_TERM} or dict(counts) or {"a": 1}
+            counts = Counter(term for bag in bags for term in dict.fromkeys(bag)).most_common()
+            common = [term for term, count in counts if count >= LEAST_ROWS_PER_PAIR or " " not in term]
+            kept = dict.fromkeys(common[: MOST_TERMS // len(positions)] or ["a"])
             columns[position] = replace(rows.schema.columns[position], levels=tuple(kept))
             sizes = [sum(term in kept for term in bag) for bag in bags]
             lengths.append(min(MOST_TRAINING_TERMS, rounded_up(1 + int(np.quantile(sizes, 0.98)), 8)))
-            rarity += [0.0] * FIRST_TERM + [1 + np.log((1 + len(bags)) / (1 + count)) for count in kept.values()]
-        return (cls(positions, np.array(lengths), np.array(rarity, np.float32)), columns) if columns else None
+        return (cls(positions, np.array(lengths)), columns) if columns else None
 
     def prepare(self, rows: Rows, values: Any, schema: Schema, training: bool) -> Arrays:
         prepared = {}
@@ -66,10 +65,14 @@ class Texts(Kind):
         return prepared
 
     def start(self, member: Start, schema: Schema) -> None:
-        sizes = [FIRST_TERM + len(schema.columns[position].levels) for position in self.positions]
-        for index, rarity in enumerate(np.split(self.rarity, np.cumsum(sizes)[:-1])):
-            length = rounded_up(len(rarity))
-            member.constants[f"terms_{index}/rarity"] = np.pad(rarity, (0, length - len(rarity)))[:, None]
+        for index, position in enumerate(self.positions):
+            worth = [0.0] * FIRST_TERM + [
+                PAIR_WEIGHT if " " in term else 1.0 for term in schema.columns[position].levels
+            ]
+            length = rounded_up(len(worth))
+            member.constants[f"terms_{index}/worth"] = np.array(worth + [0.0] * (length - len(worth)), np.float32)[
+                :, None
+            ]
             member.weights[f"terms_{index}/table"] = np.zeros((length, member.first_width), np.float32)
         member.add_features(self.positions)
 
@@ -77,10 +80,10 @@ class Texts(Kind):
     def encode(backend: Backend, inputs: Mapping[str, Tensor]) -> Encoded:
         ops, sizes, bags = backend.ops, [], []
         for name in sorted(name for name in inputs if name.startswith("terms_")):
-            rarity = ops.squeeze(backend.lookup(f"{name}/rarity", inputs[name]), axis=2)
-            norm = ops.sqrt(ops.sum(ops.square(rarity), axis=1, keepdims=True) + 1.0)
-            bags.append(backend.bag(f"{name}/table", inputs[name], backend.thinned(rarity / norm)))
-            sizes.append(ops.log(norm) * 0.5 - 1.5)
+            worth = ops.squeeze(backend.lookup(f"{name}/worth", inputs[name]), axis=2)
+            norm = ops.sqrt(ops.sum(ops.square(worth), axis=1, keepdims=True) + 0.01)
+            bags.append(backend.bag(f"{name}/table", inputs[name], backend.thinned(worth / norm)))
+            sizes.append(ops.log(norm + 1.0) - 1.5)
         return Encoded(sizes, bags)
 
     def prepare_in_keras(self, keras: Any, raw: Any, schema: Schema) -> dict[str, Tensor]:
@@ -122,7 +125,7 @@ class Sparse(Kind):
     def prepare(self, rows: Rows, values: Any, schema: Schema, training: bool) -> Arrays:
         matrix = values[:, self.positions]
         counts = np.diff(matrix.indptr)
-        filled = np.arange(self.length if training else max(1, counts.max())) < counts[:, None]
+        filled = np.arange(int(self.length if training else max(1, counts.max()))) < counts[:, None]
         entries, amounts = np.zeros(filled.shape, np.int32), np.zeros(filled.shape, np.float32)
         entries[filled], amounts[filled] = matrix.indices, np.nan_to_num(matrix.data)
         return {"entries": entries, "amounts": amounts}

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from kerasmlp.model.backend import Arrays, Backend, Tensor
-from kerasmlp.model.columns.kind import Encoded, Kind, Start, positions_of, rounded_up
+from kerasmlp.model.columns.kind import Encoded, Kind, Start, gain, positions_of, rounded_up
 from kerasmlp.model.labels import meaning
 from kerasmlp.model.rows import Rows
 from kerasmlp.model.schema import Column, Schema
@@ -27,25 +27,23 @@ PRIOR_ROWS = 10
 class Categories(Kind):
     """A code is 1 + the position among a column's levels, or 0 for a level that training did not see."""
 
-    # The code of "", which stands for a missing value.
-    missing_codes: np.ndarray
-
     @classmethod
     def fit(cls, rows: Rows) -> tuple[Self, dict[int, Column]] | None:
         positions, columns = positions_of(rows.schema, "category"), {}
-        for position in positions.tolist():
+        for position in map(int, positions):
             counts, texts = np.bincount(rows.values[rows.index, position].astype(np.intp)), rows.texts[position]
-            levels = tuple(sorted({texts[index] for index in np.flatnonzero(counts)}))
-            columns[position] = replace(rows.schema.columns[position], levels=levels, commonest=texts[counts.argmax()])
-        missing = np.array([column.levels[0] == "" for column in columns.values()], int)
-        return (cls(positions, missing), columns) if columns else None
+            levels = tuple(sorted({texts[index] for index in np.flatnonzero(counts).tolist()}))
+            columns[position] = replace(
+                rows.schema.columns[position], levels=levels, commonest=texts[int(counts.argmax())]
+            )
+        return (cls(positions), columns) if columns else None
 
     def prepare(self, rows: Rows, values: Any, schema: Schema, training: bool) -> Arrays:
         codes = np.empty((len(values), len(self.positions)), np.int32)
         for index, position in enumerate(self.positions.tolist()):
             pointers, texts = values[:, position].astype(np.intp), rows.texts[position]
             used, table = np.flatnonzero(np.bincount(pointers)), np.zeros(len(texts), np.int32)
-            table[used] = _codes([texts[pointer] for pointer in used], schema.columns[position].levels)
+            table[used] = _codes([texts[pointer] for pointer in used.tolist()], schema.columns[position].levels)
             codes[:, index] = table[pointers]
         if not training:
             return {"codes": codes}
@@ -60,11 +58,9 @@ class Categories(Kind):
         codes, folds = (np.concatenate([piece[name] for piece in pieces]) for name in ("codes", "inner_folds"))
         sizes = np.array([len(schema.columns[position].levels) for position in self.positions])
         counts = [np.bincount(codes[:, index], minlength=size + 1) for index, size in enumerate(sizes)]
-        for position, column, count in (
-            zip(self.positions.tolist(), codes.T, counts, strict=True) if network.relevance else ()
-        ):
-            explained = sum(np.square(np.bincount(column, signal, len(count))) for signal in member.signals.T)
-            member.gains[position] = max(0.0, (explained / np.maximum(count, 1)).sum() - np.count_nonzero(count) + 1)
+        member.gains |= {
+            int(p): gain(column, member.signals) for p, column in zip(self.positions, codes.T, strict=True)
+        }
         # A level that only other members see matches no row here, so it stays as unknown as a new one.
         small = np.flatnonzero(sizes <= network.most_one_hot)
         if levels := [
@@ -144,7 +140,7 @@ def _index(levels: tuple[str, ...], loose: bool) -> dict[Any, int]:
 def _statistics(
     codes: np.ndarray, folds: np.ndarray, signals: np.ndarray, weights: np.ndarray, levels: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """By level and inner fold, the standardised log count and target means: from all rows, and from the other folds'."""
+    """By level and inner fold, the standardised log count and target means: from all rows, and from the other folds."""
     weights = weights / weights.mean()
     columns = (weights, *(signals.T * weights))
     sums = np.stack([np.bincount(codes * INNER_FOLDS + folds, column, levels * INNER_FOLDS) for column in columns], 1)

@@ -95,6 +95,13 @@ class Kind(ABC):
         return {}
 
 
+def gain(levels: np.ndarray, signals: np.ndarray) -> float:
+    """The signals' sum of squares that their means by level explain, less what chance would."""
+    counts = np.bincount(levels)
+    explained = sum(np.square(np.bincount(levels, signal)) for signal in signals.T) / np.maximum(counts, 1)
+    return max(0.0, float(explained.sum()) - np.count_nonzero(counts) + 1)
+
+
 def positions_of(schema: Schema, *kinds: str) -> np.ndarray:
     return np.array([index for index, column in enumerate(schema.columns) if column.kind in kinds], np.intp)
 

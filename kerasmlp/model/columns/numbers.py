@@ -9,7 +9,7 @@ import numpy as np
 
 from kerasmlp.model.backend import Arrays, Backend, Tensor
 from kerasmlp.model.columns import bins
-from kerasmlp.model.columns.kind import Encoded, Kind, Start, positions_of, rounded_up, sample_of, take_columns
+from kerasmlp.model.columns.kind import Encoded, Kind, Start, gain, positions_of, rounded_up, sample_of, take_columns
 from kerasmlp.model.rows import Rows
 from kerasmlp.model.schema import Column, Schema
 
@@ -25,7 +25,7 @@ SENTINEL_GAP = 1000
 CLEARLY_OUTSIDE = 0.25
 CYCLE_DAYS = {"number": (), "time": (1.0,), "date": (1.0, 7.0, 365.25)}
 MOST_WAVES = 1024
-VALUE_FACTOR, WAVE_FACTOR = 1.5, 0.5
+RELEVANCE_BINS = 32
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Numbers(Kind):
         spread = np.where(high > low, spread, np.inf)
         ranges = zip(positions.tolist(), np.nan_to_num(low).tolist(), np.nan_to_num(high).tolist(), strict=True)
         columns = {} if whole else {i: replace(schema.columns[i], low=least, high=most) for i, least, most in ranges}
-        between = ((low < sample) & (sample < high)).any(axis=0)
+        between = np.logical_or.reduce((low < sample) & (sample < high))
         figures = (median - origin, spread, low - origin, high - origin, reach, missing, between)
         return cls(positions, origin, *figures), columns
 
@@ -105,36 +105,29 @@ class Numbers(Kind):
             )
             arrays |= {"clock": np.array(clock), "trend": slope[0]}
         arrays |= {"least": bounds[0], "most": bounds[1]}
-        member.add_features(self.positions, VALUE_FACTOR)
+        member.add_features(self.positions, network.value_factor)
         member.add_features(self.positions[arrays["flagged"]])
         if network.hidden:
             arrays |= {"squash": np.array(SQUASH_LIMIT**-2)} | self._bins(member, np.clip(scaled, *bounds), chosen)
             arrays |= self._cycles(numbers, schema) | self._waves(member)
             member.add_features(self.positions[arrays["bin_columns"]], network.bin_factor)
             member.add_features(self.positions[np.tile(arrays["cycle_columns"], 2)])
-            member.add_features(self.positions[arrays["wave_columns"].repeat(network.waves)], WAVE_FACTOR)
+            member.add_features(self.positions[arrays["wave_columns"].repeat(network.waves)])
         member.constants |= {f"numbers/{name}": _narrowed(values) for name, values in arrays.items() if values.size}
 
     def _bins(self, member: Start, scaled: np.ndarray, chosen: np.ndarray) -> Arrays:
-        """Also measure each column's relevance, by the same cuts that give bins their edges."""
-        network, edges, cuts = member.network, [], []
-        if network.relevance or network.bins == "target":
-            signals = member.signals[chosen]
-            cuts = [bins.cuts(values, signals) for values in np.ascontiguousarray(scaled.T)]
-            member.gains |= {
-                int(p): sum(cut.gain for cut in found) for p, found in zip(self.positions, cuts, strict=True)
-            }
-        if network.bins != "none":
-            edges = bins.target_edges(scaled, cuts) if network.bins == "target" else bins.quantile_edges(scaled)
-        arrays = bins.between(scaled, edges)
-        count = len(arrays["bin_low"])
+        """Also measure each column's relevance, with its bins as levels."""
+        network, columns, signals = member.network, list(np.ascontiguousarray(scaled.T)), member.signals[chosen]
+        most = max(2, len(scaled) // bins.LEAST_ROWS_PER_BIN)
+        for position, values in zip(self.positions.tolist(), columns, strict=True) if network.relevance else ():
+            levels = np.searchsorted(bins.edges(values, RELEVANCE_BINS, most), values.astype(np.float32))
+            member.gains[position] = gain(levels, signals)
+        arrays = bins.fit(columns, network.bins)
         # Bins that do nothing bring every fold to one shape, which is compiled once.
-        shared = member.shapes.setdefault(
-            "bins", rounded_up(int(count * (1.15 if network.bins == "target" else 1)), 32)
-        )
-        return {
-            name: np.pad(values, (0, max(shared, rounded_up(count, 32)) - count)) for name, values in arrays.items()
-        }
+        count = len(arrays["bin_low"])
+        shared = member.shapes.setdefault("bins", rounded_up(math.ceil(1.02 * count), 16))
+        padded = shared if count <= shared else rounded_up(count, 16)
+        return {name: np.pad(values, (0, padded - count)) for name, values in arrays.items()}
 
     def _waves(self, member: Start) -> Arrays:
         """Learned cosines (Gorishniy et al., 2022) of the columns that have more than two values."""

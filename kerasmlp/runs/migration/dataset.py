@@ -46,7 +46,7 @@ def schema_of(definition: dict[str, Any]) -> Schema:
 
 def old_features(rows: Rows) -> Iterator[np.ndarray]:
     """Flat pieces of pixels or of float32, in which a category is its code."""
-    categories = Categories(positions_of(rows.schema, "category"), np.zeros(0))
+    categories = Categories(positions_of(rows.schema, "category"))
     for piece in rows.pieces():
         values = piece.read_features().reshape(len(piece), -1)
         features = values.astype(np.uint8 if rows.schema.source == "pictures" else np.float32, order="C")

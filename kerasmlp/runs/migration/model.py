@@ -62,7 +62,7 @@ def assemble(schema: Schema, head: Head, encoding: Arrays, activation: str, weig
         encoding |= {"reach": LARGEST * ones, "least": -FARTHEST * ones, "most": FARTHEST * ones}
         constants |= prefixed("numbers", encoding | ({"squash": np.array(1 / 9, np.float32)} if name == "mlp" else {}))
     if levels := [column.levels for column in schema.columns if column.kind == "category"]:
-        kinds.append(Categories(positions_of(schema, "category"), np.array([each[0] == "" for each in levels], int)))
+        kinds.append(Categories(positions_of(schema, "category")))
         pairs = [(index, code + 1) for index, each in enumerate(levels) for code in range(len(each))]
         columns, codes = np.array(pairs, np.int32).T
         constants |= {"categories/level_columns": columns, "categories/level_codes": codes}
