@@ -104,7 +104,7 @@ def test_a_gpus_fixed_number_of_steps_changes_no_weight():
     assert learners[1].loop.fixed_trips and learners[1].steps_per_call > learners[1].job.steps_per_epoch
     for learner in learners * 2:
         learner.run_epoch(lambda: 0)
-    for name, values in learners[0].snapshot().state.items():
+    for name, values in learners[0].state.items():
         np.testing.assert_allclose(learners[1].state[name], values, rtol=1e-3, atol=1e-5, err_msg=name)
 
 
