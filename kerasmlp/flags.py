@@ -7,8 +7,8 @@ from typing import Any
 
 from absl import flags
 
-from kerasmlp.settings.config import Config
 from kerasmlp.errors import UserError, suggest
+from kerasmlp.settings.config import Config
 from kerasmlp.settings.options import ExportOptions, PredictOptions, ReportOptions, ScoringOptions
 from kerasmlp.settings.search_space import SweepOptions
 from kerasmlp.settings.spec import Settings, as_text

@@ -20,8 +20,9 @@ class Packing:
     @classmethod
     def of(cls, weights: Arrays) -> Self:
         """Hidden kernels stay apart, for Muon."""
-        small = (name for name in sorted(weights) if weights[name].size <= MOST_VALUES)
-        return cls(tuple((name, weights[name].shape) for name in small if not fnmatch(name, "hidden_*/kernel")))
+        small = [name for name in sorted(weights) if weights[name].size <= MOST_VALUES]
+        small = [name for name in small if not fnmatch(name, "hidden_*/kernel")]
+        return cls(tuple((name, weights[name].shape) for name in small if len(small) > 1))
 
     def pack(self, arrays: Arrays) -> Arrays:
         """Names are like `momentum/output/bias`. A single value stands for all of its weight's."""
