@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from kerasmlp.commands import planning
 from kerasmlp.commands.planning import Intent
 from kerasmlp.console import note
+from kerasmlp.data import sources
 from kerasmlp.data.dataset import Given
 from kerasmlp.engine import memory
 from kerasmlp.engine.interruption import deferred_signals
@@ -32,6 +33,7 @@ def train(config: Config) -> str | None:
 
 def train_folder(config: Config, given: Given | None = None) -> RunFolder | None:
     """Train on the data that `config` names, or on examples from Python. Only the chief gets the folder back."""
+    sources.import_reader(config)
     with starting_tensorflow():
         config, dataset = planning.load(config, given)
         for line in dataset.schema.account:

@@ -38,6 +38,12 @@ def with_absolute_paths(config: Config) -> Config:
     return dataclasses.replace(config, **pinned)
 
 
+def import_reader(config: Config) -> None:
+    """Load the likely reader's libraries now, since none can load while TensorFlow's do."""
+    importlib.import_module("numpy.random")
+    reader("tables" if config.target else "tfds")
+
+
 def read_training(source: Any, config: Config) -> tuple[Rows, Rows | None]:
     """Read a path, a frame, a pair (features, labels) or, for None, a tfds set, and settle its schema.
 

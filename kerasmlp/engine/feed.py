@@ -36,7 +36,7 @@ class Feed:
             return loop.place(self.plan.training_data(np.resize(positions, size))), np.arange(len(positions))
         with self.lock:
             if not self.resident:
-                self.resident = loop.place(self.plan.resident)
+                self.resident = loop.adopt(self.plan.resident)
                 del self.plan.resident
         return self.resident, self.resident_rows[positions]
 

@@ -30,6 +30,12 @@ class Loop:
         with tf.device(self.device):
             return {name: tf.constant(values) for name, values in arrays.items()}
 
+    def adopt(self, aligned: Arrays) -> Tensors:
+        """`place` with no copy on a CPU, for arrays that are aligned to 64 bytes and never change."""
+        tensors = {name: tf.experimental.dlpack.from_dlpack(values.__dlpack__()) for name, values in aligned.items()}
+        with tf.device(self.device):
+            return {name: tf.identity(tensor) for name, tensor in tensors.items()}
+
     def __call__(self, state: Tensors, constants: Tensors, data: Tensors, batches: np.ndarray, most: int) -> Tensors:
         """Take a step for each row of `batches`, which lists rows of `data`. No call has more than `most` steps."""
         order = self.place({"batches": padded(batches, most), "steps": np.array(len(batches), np.int64)})

@@ -20,6 +20,7 @@ from kerasmlp.model.network import Member, encode, layer_names
 from kerasmlp.model.rows import Rows
 from kerasmlp.settings.recipe import Network, Recipe
 
+ALIGNMENT = 64
 WHITENING_PRODUCTS = 2 * 10**11
 MOST_VALIDATION_ROWS = 20_000
 MOST_VALIDATION_VALUES = 2**22
@@ -164,7 +165,8 @@ class Plan:
     def resident(self) -> Arrays:
         """`training_data` for all of `splits.trained`, padded with repeats to a size that other splits share."""
         trained = self.splits.trained
-        return self.training_data(np.resize(trained, rounded_up(len(trained))))
+        data = self.training_data(np.resize(trained, rounded_up(len(trained))))
+        return {name: _aligned(values) for name, values in data.items()}
 
     def validation_sample(self, positions: np.ndarray) -> np.ndarray:
         """As many of the rows as are worth scoring at every epoch."""
@@ -188,6 +190,14 @@ class Plan:
         mean = pixels.mean(axis=0) + offset
         basis = directions.principal_directions(pixels, self.model.head.signals(sample.read_targets()), wanted)
         return {} if basis is None else {"directions/kernel": basis, "directions/bias": -mean @ basis}
+
+
+def _aligned(values: np.ndarray) -> np.ndarray:
+    """A copy that TensorFlow can take as it is. Its own copying is several times as slow."""
+    buffer = np.empty(values.nbytes + ALIGNMENT, np.uint8)
+    copy = buffer[-buffer.ctypes.data % ALIGNMENT :][: values.nbytes].view(values.dtype).reshape(values.shape)
+    copy[...] = values
+    return copy
 
 
 def _fit_columns(trained: Rows, recipe: Recipe) -> Model:

@@ -1,7 +1,8 @@
 """Starting TensorFlow quickly and quietly. A program that has imported it already keeps its own settings."""
 
+import ctypes
 import gc
-import importlib
+import importlib.util
 import os
 import re
 import sys
@@ -9,7 +10,10 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
+
+from threadpoolctl import threadpool_limits
 
 from kerasmlp.console import held_back
 
@@ -36,6 +40,7 @@ def start_tensorflow() -> None:
         # The import makes a million objects that live to the end; looking for garbage among them is wasted time.
         stack.callback(gc.enable if gc.isenabled() else gc.disable)
         gc.disable()
+        _load_libraries()
         import keras
         import tensorflow as tf
 
@@ -48,10 +53,20 @@ def start_tensorflow() -> None:
 @contextmanager
 def starting_tensorflow() -> Iterator[None]:
     """Start TensorFlow in another thread while the block reads its data."""
-    with ThreadPoolExecutor(1) as pool:
+    with ExitStack() as stack, threadpool_limits(max(1, (os.cpu_count() or 1) - 1)), ThreadPoolExecutor(1) as pool:
+        # Each NumPy call lets go of the interpreter, and would wait 5 ms to have it back.
+        stack.callback(sys.setswitchinterval, sys.getswitchinterval())
+        sys.setswitchinterval(2e-4)
         started = pool.submit(start_tensorflow)
         yield
         started.result()
+
+
+def _load_libraries() -> None:
+    """A third of the import is the system's loader. Called directly, it lets other threads run meanwhile."""
+    spec = importlib.util.find_spec("tensorflow")
+    if sys.platform == "linux" and spec and spec.origin:
+        ctypes.CDLL(None).dlopen(os.fsencode(Path(spec.origin).with_name("libtensorflow_cc.so.2")), os.RTLD_LAZY)
 
 
 @contextmanager

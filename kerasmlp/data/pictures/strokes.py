@@ -36,7 +36,8 @@ def measure(sample: np.ndarray) -> Strokes | None:
     inks = (sample - np.float32(ground)) / (level - ground)
     masks = [mask for mask in inks > 0.5 if mask.any()]
     extent, thickness = np.median([(_extent(mask), _thickness(mask)) for mask in masks], axis=0)
-    form = Strokes(ground, level, float(extent), float(thickness), bool(np.mean(list(map(is_crowded, masks))) > 0.05))
+    many_marks = bool(np.mean(list(map(is_crowded, masks[::4]))) > 0.07)
+    form = Strokes(ground, level, float(extent), float(thickness), many_marks)
     return form if thickness < extent / 5 and np.mean([_is_placed(ink, form) for ink in inks]) >= 0.95 else None
 
 
