@@ -32,13 +32,13 @@ HOST = "/job:localhost/replica:0/task:0/device:"
 EVERY_OPTION = {"dropout": 0.1, "warp": 0.5, "input_noise": 0.05, "adversarial": 0.1, "averaging": 0.2}
 AFTER_A_QUIET_START = """
 import gc, os, sys, numpy as np
-from kerasmlp.engine.startup import start_tensorflow
-sys.modules["keras"] = None
+from unittest import mock
+from kerasmlp.engine import startup
 try:
-    start_tensorflow()
+    with mock.patch.object(startup, "_load_libraries", side_effect=ImportError):
+        startup.start_tensorflow()
 except ImportError:
     assert gc.isenabled()
-del sys.modules["keras"]
 
 import kerasmlp
 x = np.random.default_rng(0).normal(size=(60, 3))

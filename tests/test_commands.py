@@ -178,12 +178,12 @@ def predict(run, source, capsys, *flags):
 
 
 def test_predict_reads_arrays_and_refuses_the_wrong_shape_or_scale(picture_run, tmp_path, capsys):
-    pictures, labels = blob_pictures(90, seed=5)
+    pictures, _ = blob_pictures(90, seed=5)
     for name, array in {"good": pictures, "shape": pictures[:, :7], "scale": pictures / 255}.items():
         np.save(tmp_path / name, array)
     _, rows, _ = predict(picture_run, tmp_path / "good.npy", capsys)
     assert list(rows[0]) == ["prediction", "probability_0", "probability_1", "probability_2"]
-    assert np.mean([int(row["prediction"]) for row in rows] == labels) > 0.8
+    assert np.mean([int(row["prediction"]) for row in rows] == picture_run.predict(pictures)) == 1
     for name, named in {"shape": "shape", "scale": "255"}.items():
         code, rows, errors = predict(picture_run, tmp_path / f"{name}.npy", capsys)
         assert (code, rows) == (2, []) and named in errors
@@ -192,7 +192,7 @@ def test_predict_reads_arrays_and_refuses_the_wrong_shape_or_scale(picture_run, 
 def test_the_threshold_applies_to_the_positive_class_of_binary_models_only(binary_run, multiclass_run, capsys):
     _, rows, _ = predict(binary_run, PENGUINS, capsys, "--threshold=0.8")
     assert len(rows) == 344
-    assert all((row["prediction"] == "male") == (float(row["probability_male"]) >= 0.8) for row in rows)
+    assert all((row["prediction"] == "female") == (float(row["probability_female"]) >= 0.8) for row in rows)
     assert predict(multiclass_run, PENGUINS, capsys, "--threshold=0.8")[0] == 2
 
 

@@ -48,7 +48,7 @@ def runnable(page):
     return [(language, code) for language, code in BLOCK.findall(page.read_text()) if language in ("sh", "python")]
 
 
-@pytest.mark.parametrize("page", filter(runnable, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(runnable, PAGES)), ids=lambda page: page.name)
 def test_the_examples_run(page, users_files, monkeypatch):
     monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
     for language, code in runnable(page):

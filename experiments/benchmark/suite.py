@@ -2,6 +2,7 @@
 
 import json
 import statistics
+import sys
 from functools import partial
 
 from experiments.benchmark.measure import Bench, Figures, median
@@ -27,6 +28,7 @@ def suite(bench: Bench) -> str:
             "RealMLP": [peer(peer="realmlp", seed=0)],
             "CatBoost": [peer(peer="catboost", seed=0)],
         }
+        print(name, results[name], file=sys.stderr, flush=True)
         if table["time"]:
             # Trees cannot extrapolate, so CatBoost gets the better of the date's parts and no date.
             runs = [*results[name]["CatBoost"], peer(peer="catboost", seed=0, without_time=True)]

@@ -66,7 +66,9 @@ def _load_libraries() -> None:
     """A third of the import is the system's loader. Called directly, it lets other threads run meanwhile."""
     spec = importlib.util.find_spec("tensorflow")
     if sys.platform == "linux" and spec and spec.origin:
-        ctypes.CDLL(None).dlopen(os.fsencode(Path(spec.origin).with_name("libtensorflow_cc.so.2")), os.RTLD_LAZY)
+        # The first module that the import would load, with the same flags, so that symbols bind as usual.
+        first = Path(spec.origin).parent / "python" / "platform" / "_pywrap_cpu_feature_guard.so"
+        ctypes.CDLL(None).dlopen(os.fsencode(first), sys.getdlopenflags())
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """Conformal prediction intervals for regression, wider where the model's errors are larger.
 
-A log-linear fit on a member's last hidden layer gives each row's expected error. Held-out errors, divided by that,
+A log-linear fit on a member's inputs and last hidden layer gives each row's expected error. Held-out errors, divided by that,
 say how many expected errors an interval must span (Papadopoulos et al., 2008).
 """
 
@@ -16,7 +16,7 @@ from kerasmlp.model.network import Member
 from kerasmlp.model.rows import Rows
 
 MOST_ROWS = 20_000
-MOST_FEATURES = 512
+MOST_FEATURES = 256
 PENALTIES = (30.0, 300.0, 3000.0, 1e9)
 ITERATIONS = 4
 
@@ -65,8 +65,10 @@ def multiple(model: Model, level: float) -> float:
 
 
 def _features(model: Model, member: Member, inputs: Arrays) -> np.ndarray:
-    *_, hidden, raw = model.layers(member, inputs)
-    return np.hstack([raw, np.abs(raw), hidden[:, :MOST_FEATURES]])
+    layers = model.layers(member, inputs)
+    # The plain columns too, since a network learns nothing of one that only moves the noise.
+    columns, hidden = layers[0][:, : min(model.schema.width, MOST_FEATURES)], layers[-2][:, :MOST_FEATURES]
+    return np.hstack([layers[-1], np.abs(layers[-1]), columns, hidden])
 
 
 def _fit(features: np.ndarray, sizes: np.ndarray) -> list[Arrays]:

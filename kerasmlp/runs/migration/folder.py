@@ -135,7 +135,8 @@ class OldFolder(RunFolder):
         with suppress(UserError):
             if not model.schema.classes and (validation := self.read_held_out().get("validation")):
                 # The rows behind the errors were not kept, so all intervals have one width.
-                slopes = np.zeros(2 + min(model.members[0].widths[-2], intervals.MOST_FEATURES), np.float32)
+                sides = (schema.width, model.members[0].widths[-2])
+                slopes = np.zeros(2 + sum(min(side, intervals.MOST_FEATURES) for side in sides), np.float32)
                 model.members[0].constants.update({"error/slopes": slopes, "error/figures": np.zeros(3)})
                 return replace(model, conformal=np.sort(np.sqrt(validation.losses)))
         return model
