@@ -16,8 +16,8 @@ from PIL import Image, ImageDraw
 from support import PENGUINS, blob_pictures
 
 from experiments.flag_tables import flag_tables
-from kerasmlp.settings.config import Config
 from kerasmlp.main import main
+from kerasmlp.settings.config import Config
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -117,7 +117,8 @@ def test_free_text_is_learned_from_its_word_pairs():
     frame = pd.DataFrame(
         {"note": [f"{['Dog bites man', 'man bites dog'][y]}! {w}" for y, w in zip(labels, filler, strict=True)]}
     )
-    assert fitted(make_plan(frame, labels, effort="low", hidden=[16], epochs=5)).metrics["validation"]["accuracy"] > 0.95
+    results = fitted(make_plan(frame, labels, effort="low", hidden=[16], epochs=5))
+    assert results.metrics["validation"]["accuracy"] > 0.95
 
 
 def test_an_ensemble_that_is_stopped_at_every_chance_ends_the_same():

@@ -15,7 +15,7 @@ def compare_shapes() -> kerasmlp.Run:
     for hidden in ([32], [32, 32, 32], [256], [256, 256, 256]):
         cells = []
         for activation in ("relu", "gelu"):
-            runs = [train(hidden=hidden, activation=activation, epochs=2, seed=seed) for seed in SEEDS]
+            runs = [train(hidden=hidden, activation=activation, epochs=2, directions=0, seed=seed) for seed in SEEDS]
             seconds = np.median([sum(epoch["seconds"] for epoch in run.metrics["history"]) for run in runs])
             cells += [validation_accuracy(runs), f"{seconds:.2f}"]
         rows.append(["-".join(map(str, hidden)), f"{runs[0].metrics['parameters']:,}", *cells])

@@ -52,7 +52,8 @@ def main() -> None:
         x, y = make(np.random.default_rng(0))
         scores = []
         for model, axes in zip(("linear", "mlp"), column, strict=True):
-            runs = [train(x, y, model=model, validation_split=0.5, test_split=0, seed=seed) for seed in SEEDS]
+            settings = {"model": model, "effort": "low", "validation_split": 0.5, "test_split": 0}
+            runs = [train(x, y, seed=seed, **settings) for seed in SEEDS]
             task = runs[0].metrics["task"]  # Inferred from the targets.
             if task == "regression":
                 scores.append(spread([run.metrics["validation"]["rmse"] for run in runs], ".3f"))

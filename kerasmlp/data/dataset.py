@@ -1,18 +1,18 @@
 """A run's data from start to finish: read, split, and summed up in a fingerprint."""
 
 import zlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from kerasmlp.console import note
 from kerasmlp.data import sources
+from kerasmlp.data.earlier import Earlier
 from kerasmlp.data.hashes import row_hashes
-from kerasmlp.data.splits import ALWAYS_TRAINED, TEST, Splits, split
-from kerasmlp.errors import UserError, listing
+from kerasmlp.data.splits import Splits, split
+from kerasmlp.errors import UserError
 from kerasmlp.model.rows import Rows, spool
 from kerasmlp.model.schema import Schema
 from kerasmlp.settings.config import Config
@@ -25,15 +25,6 @@ class Given(NamedTuple):
     train: Any = None
     validation: Any = None
     test: Any = None
-
-
-class Earlier(NamedTuple):
-    """What a finished run, and any that it started from, made of their rows."""
-
-    schema: Schema
-    # The hashes and folds of the rows that were not test rows.
-    hashes: np.ndarray
-    folds: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -88,7 +79,7 @@ def load(config: Config, given: Given | None = None, earlier: Earlier | None = N
     train, validation, test = (
         path if data is None else data for data, path in zip(given or Given(), paths, strict=True)
     )
-    rows, own_test = _read_like(earlier.schema, train, config) if earlier else sources.read_training(train, config)
+    rows, own_test = (earlier.read_training if earlier else sources.read_training)(train, config)
     if test is not None:
         own_test = sources.read_labelled(test, rows.schema, config)
     if own_test is not None and config.test_split:
@@ -101,58 +92,15 @@ def load(config: Config, given: Given | None = None, earlier: Earlier | None = N
         rows, hashes = _joined(rows, more), np.append(hashes, row_hashes(more))
     if rows.weights is not None:
         _require_weight(rows, splits)
-    dataset = Dataset(rows, splits, hashes, own_test)
-    return _after(earlier, dataset) if earlier else dataset
+    if earlier:
+        splits, own_test = earlier.keep_folds(splits, rows, hashes), own_test and earlier.unseen(own_test)
+    return Dataset(rows, splits, hashes, own_test, earlier)
 
 
 def _require_weight(rows: Rows, splits: Splits) -> None:
     parts = [splits.train(0), splits.test, *(splits.validation(fold) for fold in range(splits.count))]
     if any(len(part) and not rows[part].read_weights().any() for part in parts):
         raise UserError("So many weights are 0 that a split has none above it. Remove the rows of weight 0.")
-
-
-def _read_like(first: Schema, source: Any, config: Config) -> tuple[Rows, Rows | None]:
-    """Read training rows in the form of an earlier run's, and refuse by name what does not have that form."""
-    # These may bring test rows of their own.
-    whole = source is None or str(config.train_data).lower().endswith(".npz")
-    if whole or first.columns:
-        rows, own_test = sources.read_training(source, config)
-        new = rows.schema
-        names = ("source", "input_shape", "task", "classes") if whole else ("target", "group", "time", "weights")
-        changes = [
-            f"{name} is {vars(new)[name]} here and {vars(first)[name]} there"
-            for name in names
-            if vars(new)[name] != vars(first)[name]
-        ]
-        if added := [
-            repr(column.name)
-            for column in new.columns
-            if column.name.casefold() not in map(str.casefold, first.file_columns)
-        ]:
-            changes.append(f"column {listing(added)} is new (--ignore leaves it out)")
-        if changes:
-            raise UserError(f"The data differs in form from that of the run in --init_from: {'; '.join(changes)}.")
-        if whole:
-            return rows, own_test
-    return sources.read_labelled(source, replace(first, account=(), caveats=()), config), None
-
-
-def _after(earlier: Earlier, dataset: Dataset) -> Dataset:
-    """Rows that the earlier run used keep their folds, so that no score rests on a row that has been trained on."""
-    order = np.argsort(earlier.hashes)
-    found = order[np.searchsorted(earlier.hashes, dataset.hashes, sorter=order) % len(order)]
-    seen, folds, test = earlier.hashes[found] == dataset.hashes, dataset.splits.folds.copy(), dataset.own_test
-    # A new row takes the place of a used one among the test rows, as far as there are new ones.
-    spare = np.flatnonzero(~seen & (folds != TEST))
-    wanted = np.count_nonzero(seen & (folds == TEST)) if dataset.rows.groups is dataset.rows.time is None else 0
-    folds[np.random.default_rng(0).permutation(spare)[:wanted]] = TEST
-    folds[seen] = np.where(earlier.folds[found] < dataset.splits.count, earlier.folds[found], ALWAYS_TRAINED)[seen]
-    if test and (used := np.isin(row_hashes(test), earlier.hashes)).any():
-        note(f"Left out {used.sum():,} test rows that the run in --init_from trained on.")
-        test = test[np.flatnonzero(~used)]
-    # A member's number is its fold's, so folds after an empty one cannot validate.
-    folds[folds >= np.bincount(folds[folds >= 0], minlength=dataset.splits.count + 1).argmin()] = ALWAYS_TRAINED
-    return replace(dataset, splits=Splits(folds), own_test=test, earlier=earlier)
 
 
 def _joined(first: Rows, second: Rows) -> Rows:

@@ -16,7 +16,7 @@ from kerasmlp.engine.plan import Plan
 from kerasmlp.engine.trainer import Trainer, history_row
 from kerasmlp.model import blending, intervals
 from kerasmlp.model.model import Model
-from kerasmlp.model.rows import Rows
+from kerasmlp.model.rows import Rows, sample_of
 from kerasmlp.model.scores import Outcomes
 from kerasmlp.runs.checkpoints import Checkpoint
 from kerasmlp.runs.results import Results
@@ -104,7 +104,7 @@ def _held_out(trainer: Trainer, model: Model) -> tuple[Model, dict[str, Outcomes
         errors = np.full(len(rows), np.nan)
         errors[splits.validated] = np.sqrt(outcomes.losses)
         used = np.flatnonzero((splits.folds != TEST) & (rows.read_weights() > 0))
-        sample = replace(rows, index=used).sample(intervals.MOST_ROWS).index
+        sample = sample_of(used, intervals.MOST_ROWS)
         if len(trained := sample[np.isnan(errors[sample])]):
             errors[trained] = np.sqrt(model.outcomes(rows[trained]).losses)
         if 0 < np.count_nonzero(splits.folds[sample] == 0) < len(sample):

@@ -44,7 +44,7 @@ class Learner:
         self.loop = cluster.loop(self.step)
         self.steps = job.network.epochs * job.steps_per_epoch
         # The time of this epoch's calls so far.
-        self.seconds = 0.0 if progress.history else self.plan.projection_seconds
+        self.seconds = self.plan.projection.seconds if self.plan.projection and not progress.history else 0.0
         # Of this epoch. The host counts them too, since asking a GPU means waiting for it.
         self.rows_done = int(progress.state.get("step", 0)) % job.steps_per_epoch * job.batch_size
         if not self.is_done:

@@ -1,7 +1,6 @@
 """All that is worked out before training, with NumPy alone: the fitted columns, and how each member starts."""
 
 import math
-import time
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -10,14 +9,15 @@ import numpy as np
 
 from kerasmlp.data.splits import Splits
 from kerasmlp.engine import memory
+from kerasmlp.engine.projection import Projection
 from kerasmlp.model import directions
 from kerasmlp.model.backend import Arrays, Backend
-from kerasmlp.model.columns import KINDS, Start
+from kerasmlp.model.columns import KINDS, Pixels, Start
 from kerasmlp.model.columns.kind import rounded_up
 from kerasmlp.model.heads import fit_head
 from kerasmlp.model.model import Model
 from kerasmlp.model.network import Member, encode, layer_names
-from kerasmlp.model.rows import Rows
+from kerasmlp.model.rows import Rows, sample_of
 from kerasmlp.settings.recipe import Network, Recipe
 
 ALIGNMENT = 64
@@ -54,13 +54,11 @@ class Plan:
         trained = rows[splits.trained]
         self.mean_weight = float(trained.read_weights().mean())
         self.model = replace(first, members=(), conformal=np.zeros(0)) if first else _fit_columns(trained, recipe)
-        self.directions: Arrays = {}
         self.shapes: dict[str, dict[str, int]] = {}
-        self.projection_seconds = 0.0
-        if (wanted := recipe.networks[0].directions) and not first:
-            started = time.perf_counter()
-            self.directions = self._fit_directions(trained, wanted)
-            self.projection_seconds = time.perf_counter() - started
+        self.projection = None
+        if isinstance(pixels := self.model.kinds[0], Pixels) and recipe.networks[0].directions and not first:
+            self.projection = Projection(trained, pixels, self.model.head, recipe.networks[0].directions)
+        self.directions = self.projection.constants if self.projection else {}
 
     def job(self, network: Network, fold: int) -> Job:
         kind = [each.name for each in self.recipe.networks].index(network.name)
@@ -134,25 +132,14 @@ class Plan:
 
     def inputs(self, positions: np.ndarray, training: bool) -> Arrays:
         """The network's inputs for some rows. Pictures that are never warped are projected once, not at every step."""
-        if not self.directions or (training and self.recipe.networks[0].warp):
-            return self.model.prepare(self.rows[positions], training)
-        started = time.perf_counter()
-        pixels, kernel = self.model.kinds[0], self.directions["directions/kernel"]
-        scaled_kernel = kernel * vars(pixels)["scale"]
-        projected = np.empty((len(positions), kernel.shape[1]), np.float32)
-        size = max(64, 2**20 // len(kernel))
-        for first in range(0, len(positions), size):
-            piece = self.rows[positions[first : first + size]].read_features().reshape(-1, len(kernel))
-            np.matmul(piece.astype(np.float32), scaled_kernel, out=projected[first : first + size])
-        projected += vars(pixels)["offset"] * kernel.sum(axis=0) + self.directions["directions/bias"]
-        self.projection_seconds += (time.perf_counter() - started) * training
-        return {"projected": projected}
+        if self.projection and self.directions and not (training and self.recipe.networks[0].warp):
+            return {"projected": self.projection.apply(self.rows[positions], timed=training)}
+        return self.model.prepare(self.rows[positions], training)
 
     def training_data(self, positions: np.ndarray) -> Arrays:
         rows = self.rows[positions]
-        data = self.inputs(positions, training=True) | {
-            "targets": self.model.head.training_targets(rows.read_targets())
-        }
+        data = self.inputs(positions, training=True)
+        data["targets"] = self.model.head.training_targets(rows.read_targets())
         if rows.weights is not None:
             data["weights"] = (rows.read_weights() / self.mean_weight).astype(np.float32)
         return data
@@ -172,24 +159,12 @@ class Plan:
         """As many of the rows as are worth scoring at every epoch."""
         most = min(MOST_VALIDATION_ROWS, max(256, MOST_VALIDATION_VALUES // self.model.head.width))
         most = min(most, max(256, 2**28 // self.rows.row_bytes))
-        return replace(self.rows, index=positions).sample(most).index
+        return sample_of(positions, most)
 
     def _features(self, start: Start, rows: Rows) -> np.ndarray:
+        backend = Backend(start.constants | start.weights)
         with np.errstate(over="ignore", invalid="ignore"):
-            return encode(
-                Backend(start.constants | start.weights), self.model.kinds, self.model.prepare(rows)
-            ).features[0]
-
-    def _fit_directions(self, trained: Rows, wanted: int) -> Arrays:
-        width = math.prod(trained.schema.input_shape)
-        sample = trained.sample(
-            min(directions.SAMPLE_ROWS, max(directions.LEAST_ROWS, directions.SAMPLE_VALUES // width))
-        )
-        scale, offset = (vars(self.model.kinds[0])[name] for name in ("scale", "offset"))
-        pixels = sample.read_features().reshape(-1, width) * scale
-        mean = pixels.mean(axis=0) + offset
-        basis = directions.principal_directions(pixels, self.model.head.signals(sample.read_targets()), wanted)
-        return {} if basis is None else {"directions/kernel": basis, "directions/bias": -mean @ basis}
+            return encode(backend, self.model.kinds, self.model.prepare(rows)).features[0]
 
 
 def _aligned(values: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from kerasmlp.engine.learner import Learner
 from kerasmlp.engine.plan import Job
 from kerasmlp.engine.trainer import Trainer
 from kerasmlp.model.model import Model
+from kerasmlp.model.rows import sample_of
 from kerasmlp.model.scores import Outcomes, clearly_better
 from kerasmlp.settings.recipe import Network
 
@@ -92,7 +93,7 @@ def _latest(times: np.ndarray) -> np.ndarray:
 
 
 def _quick(trainer: Trainer, name: str, network: Network, train: np.ndarray, validation: np.ndarray) -> Job:
-    train = replace(trainer.plan.rows, index=train).sample(MOST_ROWS).index
+    train = sample_of(train, MOST_ROWS)
     network = replace(network, epochs=max(1, round(SHARE_OF_EPOCHS * network.epochs)), patience=0)
     return Job(name, network, trainer.plan.recipe.seed, train, validation)
 

@@ -28,13 +28,8 @@ class Trainer:
     def __init__(
         self, plan: Plan, cluster: Cluster, observers: Sequence[Observer], checkpoint: Checkpoint, signals: list[int]
     ) -> None:
-        self.plan, self.cluster, self.observers, self.checkpoint, self.signals = (
-            plan,
-            cluster,
-            observers,
-            checkpoint,
-            signals,
-        )
+        self.plan, self.cluster, self.observers = plan, cluster, observers
+        self.checkpoint, self.signals = checkpoint, signals
         self.feed = Feed(plan, cluster.slab_bytes)
         self.learners: dict[str, Learner] = {}
         self.compile_seconds = 0.0

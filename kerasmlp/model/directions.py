@@ -8,8 +8,6 @@ import numpy as np
 from kerasmlp.model.backend import Arrays
 from kerasmlp.settings.recipe import FROM_THE_DATA
 
-SAMPLE_ROWS = 6000
-SAMPLE_VALUES = 2**25
 KEPT_VARIANCE = 0.92
 MOST_DIRECTIONS = 512
 STEP = 16

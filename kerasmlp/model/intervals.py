@@ -1,7 +1,7 @@
 """Conformal prediction intervals for regression, wider where the model's errors are larger.
 
-A log-linear fit on a member's inputs and last hidden layer gives each row's expected error. Held-out errors, divided by that,
-say how many expected errors an interval must span (Papadopoulos et al., 2008).
+A log-linear fit on a member's inputs and last hidden layer gives each row's expected error. Held-out errors, divided
+by that, say how many expected errors an interval must span (Papadopoulos et al., 2008).
 """
 
 import math

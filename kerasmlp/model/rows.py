@@ -17,6 +17,13 @@ WINDOW_BYTES = 32 * 2**20
 TIME_CLUSTERS = 10
 
 
+def sample_of(positions: np.ndarray, most: int) -> np.ndarray:
+    """At most `most` of the positions, in their order, and the same ones on every call."""
+    if most >= len(positions):
+        return positions
+    return positions[np.sort(np.random.default_rng(0).choice(len(positions), most, replace=False))]
+
+
 @dataclass(frozen=True)
 class Rows:
     """The rows at `index` of some arrays. Subsets share the arrays, which may be mapped from disk."""
@@ -53,10 +60,7 @@ class Rows:
         return max(1, stored.nbytes // max(1, self.values.shape[0]))
 
     def sample(self, most: int) -> "Rows":
-        """Return at most `most` of the rows, the same ones on every call."""
-        if most >= len(self):
-            return self
-        return self[np.sort(np.random.default_rng(0).choice(len(self), most, replace=False))]
+        return replace(self, index=sample_of(self.index, most))
 
     def read_targets(self) -> np.ndarray:
         assert self.targets is not None

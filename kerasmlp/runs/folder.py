@@ -12,7 +12,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from kerasmlp.data.dataset import Dataset, Earlier, load
+from kerasmlp.data.dataset import Dataset, load
+from kerasmlp.data.earlier import Earlier
 from kerasmlp.data.splits import TEST, Splits
 from kerasmlp.errors import UserError
 from kerasmlp.model.model import Model, prefixed, under

@@ -111,8 +111,9 @@ def take_columns(values: np.ndarray, positions: np.ndarray) -> np.ndarray:
     return flat if len(positions) == flat.shape[1] else flat.take(positions, axis=1)
 
 
-def sample_of(rows: Rows) -> Rows:
-    return rows.sample(max(256, SAMPLE_VALUES // int(np.prod(rows.schema.input_shape))))
+def sample_size(schema: Schema) -> int:
+    """Rows enough for a column's statistics."""
+    return max(256, SAMPLE_VALUES // schema.width)
 
 
 def rounded_up(count: int, least_step: int = 1) -> int:

@@ -9,8 +9,8 @@ import numpy as np
 
 from kerasmlp.model.backend import Arrays, Backend, Tensor
 from kerasmlp.model.columns import bins
-from kerasmlp.model.columns.kind import Encoded, Kind, Start, gain, positions_of, rounded_up, sample_of, take_columns
-from kerasmlp.model.rows import Rows
+from kerasmlp.model.columns.kind import Encoded, Kind, Start, gain, positions_of, rounded_up, sample_size, take_columns
+from kerasmlp.model.rows import Rows, sample_of
 from kerasmlp.model.schema import Column, Schema
 
 SQUASH_LIMIT = 3.0
@@ -50,7 +50,7 @@ class Numbers(Kind):
         if not len(positions):
             return None
         low, high, missing = _extremes(rows, positions)
-        sample = take_columns(sample_of(rows).read_features(), positions).astype(np.float64)
+        sample = take_columns(rows.sample(sample_size(schema)).read_features(), positions).astype(np.float64)
         sample = np.where(np.isnan(sample).all(axis=0), np.nan_to_num(low), sample)
         median = _median(sample)
         sample = np.where(np.isnan(sample), median, sample)
@@ -78,7 +78,7 @@ class Numbers(Kind):
 
     def start(self, member: Start, schema: Schema) -> None:
         network = member.network
-        chosen = np.sort(sample_of(replace(member.rows, index=np.arange(len(member.rows)))).index)
+        chosen = sample_of(np.arange(len(member.rows)), sample_size(schema))
         numbers = take_columns(member.rows[chosen].read_features(), self.positions) - self.origin
         numbers = np.where(np.abs(numbers - self.median) < self.reach, numbers, self.median)
         centre, spread = self.median, self.spread

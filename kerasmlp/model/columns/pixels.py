@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from kerasmlp.model.backend import Arrays, Backend, Tensor
-from kerasmlp.model.columns.kind import Encoded, Kind, Start, sample_of
+from kerasmlp.model.columns.kind import Encoded, Kind, Start, sample_size
 from kerasmlp.model.rows import Rows
 from kerasmlp.model.schema import Column, Schema
 
@@ -22,7 +22,7 @@ class Pixels(Kind):
     def fit(cls, rows: Rows) -> tuple[Self, dict[int, Column]] | None:
         if rows.schema.source != "pictures":
             return None
-        sample = sample_of(rows).read_features()
+        sample = rows.sample(sample_size(rows.schema)).read_features()
         scale = 1 / max(1, int(sample.max()))
         return cls(np.arange(0), np.array(scale, np.float32), np.array(-sample.mean() * scale, np.float32)), {}
 

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from kerasmlp.data.dataset import Dataset, Earlier, Given
+from kerasmlp.data.dataset import Dataset, Given
+from kerasmlp.data.earlier import Earlier
 from kerasmlp.data.splits import TEST, Splits
 from kerasmlp.errors import UserError
 from kerasmlp.model import intervals
