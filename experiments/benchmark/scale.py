@@ -84,6 +84,7 @@ def commands(bench: Bench) -> str:
                 ("1,000,000 rows", on_table, "million.csv"),
             )
         },
+        "predict --explain, 1,000 rows": ["predict", on_table, f"--input={files['thousand.csv']}", "--explain"],
         "report, MNIST": ["report", on_digits],
         "report, the million-row run": ["report", on_table],
         **{
@@ -97,7 +98,7 @@ def commands(bench: Bench) -> str:
         figures = measure([*PROGRAM, *arguments])[0]
         trained = title.startswith("train") and run_figures(Path(arguments[-1].partition("=")[2]))
         cells = [
-            f"{figures['process']:.1f}",
+            f"{figures['process']:.2f}",
             f"{figures['megabytes']:.0f}",
             f"{trained['accuracy']:.2%}" if trained else "",
         ]
@@ -153,5 +154,6 @@ def _write_inputs(folder: Path) -> dict[str, Path]:
     Image.fromarray(255 - pictures[0]).resize((2000, 2000)).save(folder / "one.png")
     table = _made_up_table(1_000_000)
     table.to_csv(folder / "million.csv", index=False)
+    table.head(1000).to_csv(folder / "thousand.csv", index=False)
     table.head(1).to_csv(folder / "one.csv", index=False)
     return {path.name: path for path in folder.iterdir()}

@@ -10,13 +10,14 @@ settings = job()
 regression, time = settings["task"] == "regression", settings.get("time")
 train, test = (pd.read_csv(settings[name]) for name in ("train_data", "test_data"))
 train_targets, test_targets = (frame.pop(settings["target"]) for frame in (train, test))
+dated = [name for name in train if train[name].astype(str).str.fullmatch(r"\d{4}-\d\d-\d\d").all()]
 for frame in (train, test):
     if settings.get("group"):
         del frame[settings["group"]]
-    if time:
-        dates = pd.to_datetime(frame.pop(time)).dt
-        for part in () if settings.get("without_time") else ("year", "month", "day", "day_of_week"):
-            frame[f"{time}_{part}"] = getattr(dates, part)
+    for name in dated:
+        dates, left_out = pd.to_datetime(frame.pop(name)).dt, name == time and settings.get("without_time")
+        for part in () if left_out else ("year", "month", "day", "day_of_week"):
+            frame[f"{name}_{part}"] = getattr(dates, part)
 categories = list(train.select_dtypes(exclude="number"))
 for frame in (train, test):
     frame[categories] = frame[categories].fillna("").astype(str)
