@@ -23,6 +23,7 @@ from kerasmlp.main import main
 STORED = Path(__file__).parent / "stored_runs"
 FIRST_ROWS = json.loads((STORED / "probabilities.json").read_text())
 ORDERS = json.loads((STORED / "orders_answers.json").read_text())
+FORMAT_2 = json.loads((STORED / "format_2_answers.json").read_text())
 # The commands that made the folders. `format_1_unfinished` is `format_1_binary` after three epochs.
 BINARY = ["--train_data=orders.csv", "--target=outcome", "--hidden=4,4", "--epochs=6"]
 REGRESSION = ["--train_data=orders.csv", "--target=price", "--model=linear", "--epochs=12"]
@@ -187,3 +188,14 @@ def test_a_stored_sweep_goes_on_as_the_release_would_have(is_finished, monkeypat
     assert (third["values"], third["scores"]) == (expected["values"], pytest.approx(expected["scores"], rel=1e-3))
     assert kerasmlp.load("format_1_sweep/best").metrics["test"]["loss"] == pytest.approx(stored["test"]["loss"], 1e-4)
     assert main([*SWEEP, "--trials=3", "--model_dir=format_1_sweep"]) == 0
+
+
+@pytest.mark.parametrize("name", FORMAT_2)
+def test_a_format_2_run_answers_as_released_scores_its_own_test_rows_and_resumes(name):
+    stored, run = FORMAT_2[name], kerasmlp.load(name)
+    answers = run.predict_proba(stored["data"]) if run.schema.classes else run.predict_interval(stored["data"])
+    np.testing.assert_allclose(answers[:3], stored["answers"], rtol=1e-4, atol=1e-6)
+    assert run.model.count_params() >= run.metrics["parameters"] / 2
+    Path(name, "metrics.json").unlink()
+    assert main([*stored["command"], f"--model_dir={name}"]) == 0
+    assert kerasmlp.load(name).evaluate()["loss"] == pytest.approx(run.metrics["test"]["loss"], rel=1e-4)

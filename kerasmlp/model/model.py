@@ -21,7 +21,7 @@ from kerasmlp.model.schema import Schema, with_tuples
 from kerasmlp.model.scores import Outcomes, Scores
 
 # Small enough for the processor's cache, and large enough for fast matrix products.
-VALUES_PER_PIECE = 2**19
+VALUES_PER_PIECE = 2**20
 LEAST_ROWS_PER_PIECE = 64
 
 

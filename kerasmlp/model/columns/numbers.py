@@ -167,10 +167,13 @@ class Numbers(Kind):
         if "numbers/flagged" in backend:
             features.append(1.0 - backend.columns("numbers/flagged", backend.floats(present)))
         if "numbers/bin_columns" in backend:
-            rises = backend.columns("numbers/bin_columns", scaled) - backend["numbers/bin_low"]
-            features.append(
-                ops.clip(rises * backend["numbers/bin_slope"], 0.0, bins.HEIGHT) - backend["numbers/bin_mean"]
-            )
+            # In place, since these are most of a table's inputs and NumPy would copy them at every step.
+            ramps = backend.columns("numbers/bin_columns", scaled)
+            ramps -= backend["numbers/bin_low"]
+            ramps *= backend["numbers/bin_slope"]
+            ramps = ops.clip(ramps, 0.0, bins.HEIGHT)
+            ramps -= backend["numbers/bin_mean"]
+            features.append(ramps)
         if "numbers/cycle_columns" in backend:
             turns = backend.columns("numbers/cycle_columns", centred) * backend["numbers/cycle_rates"]
             features += [backend.wave(turns - 0.25), backend.wave(turns)]
