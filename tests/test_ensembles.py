@@ -49,6 +49,14 @@ def test_every_row_but_the_test_rows_is_trained_on_and_predicted_out_of_fold(ens
     assert [row["epoch"] for row in metrics["history"]] == list(range(1, len(metrics["history"]) + 1))
 
 
+def test_members_stop_once_they_peak_on_noise_but_not_on_an_exact_curve():
+    days = np.arange(1500.0)
+    exact = fitted(make_plan(days, days / 50 + np.sin(days / 58), hidden=[32, 32], epochs=30, patience=1))
+    noise = fitted(make_plan(days, np.random.default_rng(0).normal(size=1500), hidden=[32, 32], epochs=30, patience=1))
+    assert max(member["epochs"] for member in noise.metrics["members"]) < 30
+    assert max(member["epochs"] for member in exact.metrics["members"]) == 30
+
+
 def test_describe_tells_of_every_member(ensemble, capsys):
     assert main(["describe", f"--model_dir={ensemble.model_dir}"]) == 0
     weights = sum(values.size for member in ensemble.fitted.members for values in member.weights.values())

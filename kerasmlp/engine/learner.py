@@ -25,6 +25,8 @@ from kerasmlp.settings.recipe import STEP_SCALARS
 
 # A step's fixed cost, and an optimizer's cost for each weight, in multiply-adds.
 STEP_OVERHEAD, UPDATE_COST = 10**7, 200
+# As a share of the first epoch's loss.
+EXACT = 0.01
 
 
 def epoch_order(seed: int, epoch: int, rows: int) -> np.ndarray:
@@ -61,8 +63,12 @@ class Learner:
 
     @property
     def is_done(self) -> bool:
-        waited = self.epochs - self.progress.best_epoch
-        return self.epochs >= self.network.epochs or waited >= (self.network.patience or math.inf)
+        history, best_epoch = self.progress.history, self.progress.best_epoch
+        if self.epochs - best_epoch < (self.network.patience or math.inf):
+            return self.epochs >= self.network.epochs
+        # A fold that is fitted almost exactly has no noise to overfit: it only waits for the rate to fall.
+        is_exact = self.plan.splits.count > 1 and judged(history[best_epoch - 1]) < EXACT * history[0]["loss"]
+        return self.epochs >= self.network.epochs or not is_exact
 
     @cached_property
     def steps_per_call(self) -> int:

@@ -21,7 +21,7 @@ RANDOM_SHARE = 0.12
 MOST_ROWS = 30_000
 SHARE_OF_EPOCHS = 0.3
 # A loss must be this many times that on random rows, and by twice its standard error, to be clearly worse.
-CLEARLY_WORSE = 1.3
+CLEARLY_WORSE = 1.7
 
 
 def with_time_settled(trainer: Trainer) -> Sequence[Network]:

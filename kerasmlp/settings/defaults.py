@@ -220,5 +220,7 @@ def _mlps_on_table(config: Config, shape: Shape) -> list[Values]:
         epochs = config.epochs or _epochs_for(steps, rows, batch_size, 8, most)
         values["hidden"] = (256 if many_classes else 128,) * values.pop("layers")
         values["learning_rate"] = {"muon": values["learning_rate"], "adam": 0.003, "sgd": 0.03}[optimizer]
-        kinds.append(values | {"epochs": epochs, "patience": max(3, math.ceil(0.25 * epochs))})
+        kinds.append(
+            values | {"epochs": epochs, "patience": max(3, math.ceil(epochs / 4)) if shape.folds > 1 else epochs}
+        )
     return kinds
