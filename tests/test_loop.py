@@ -122,17 +122,6 @@ def test_adversarial_noise_follows_the_loss_uphill():
     )
 
 
-def test_virtual_adversarial_training_adds_the_divergence_in_the_most_sensitive_direction():
-    def unit(rows):
-        return rows / np.linalg.norm(rows, axis=1, keepdims=True)
-
-    gradients, _, kernel, inputs, wanted = linear_gradients(virtual_adversarial=0.4)
-    answers, probe = softmax(inputs @ kernel.T), 0.5 * unit(first_noise().normal(64).numpy()[:20])
-    moved = inputs + 0.4 * unit((softmax((inputs + probe) @ kernel.T) - answers) @ kernel)
-    expected = (answers - wanted).T @ inputs + (softmax(moved @ kernel.T) - answers).T @ moved
-    np.testing.assert_allclose(gradients["output/kernel"], expected / 20, atol=1e-4)
-
-
 @given(st.floats(-30, 30), st.booleans(), st.floats(0, 0.9))
 def test_binary_smoothing_equals_cross_entropy_with_a_softened_label(logit, label, smoothing):
     soft = label * (1 - smoothing) + smoothing / 2

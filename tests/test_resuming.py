@@ -71,12 +71,18 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != ".lock"}
 
 
+def heed():
+    """Under nohup or in a background job, a child would inherit these signals as ignored."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
+
+
 def test_signals_and_kills_end_in_the_same_weights(flags, uninterrupted, tmp_path):
     folder = tmp_path / "my run"
     arguments = [*flags, f"--model_dir={folder}"]
     moments = random.Random(0)
     for number in (signal.SIGTERM, signal.SIGKILL, signal.SIGINT, signal.SIGHUP):
-        with subprocess.Popen([*PROGRAM, *arguments], stderr=subprocess.PIPE, text=True) as process:
+        with subprocess.Popen([*PROGRAM, *arguments], stderr=subprocess.PIPE, text=True, preexec_fn=heed) as process:
             wait_for_checkpoint(folder, process)
             time.sleep(moments.uniform(0, 0.02))
             process.send_signal(number)

@@ -74,7 +74,7 @@ class Learner:
     def steps_per_call(self) -> int:
         """A whole epoch, unless that would keep a signal waiting or its rows would not fit on the device."""
         network, widths, rows = self.network, self.first.widths, self.job.batch_size
-        passes = 3 + 2 * bool(network.adversarial) + 6 * bool(network.virtual_adversarial)
+        passes = 3 + 2 * bool(network.adversarial)
         work = STEP_OVERHEAD + UPDATE_COST * (
             sum(map(np.size, self.first.weights.values())) + rows * self.plan.row_bytes
         )

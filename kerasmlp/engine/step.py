@@ -26,8 +26,6 @@ from kerasmlp.model.model import prefixed, under
 from kerasmlp.settings.recipe import Network
 
 PADDING = -1
-# The length of the change to a row by which virtual adversarial training finds its most sensitive direction.
-PROBE_NORM = 0.5
 
 
 class Batch(NamedTuple):
@@ -92,8 +90,6 @@ class TrainingBackend(Backend):
         return tf.where(self.noise.uniform(width) < self[rate], 0.0, 1 / (1 - self[rate]))
 
     def activate(self, activation: str, values: tf.Tensor) -> tf.Tensor:
-        if self.noise and self.network.hidden_noise:
-            values += self["hidden_noise"] * self.noise.normal(values.shape[1])
         values = keras.activations.get(activation)(values)
         if self.noise and self.network.dropout:
             values *= self._kept("dropout", values.shape[1])
@@ -138,11 +134,6 @@ class Step:
                 keras, self._raw(noisy, moved), targets, constants["label_smoothing"]
             )
             objective = losses + smoothing if network.label_smoothing else losses
-            if network.virtual_adversarial:
-                with tape.stop_recording():
-                    answers, direction = self._worst_for_the_answers(clean, encoded, noise)
-                moved = _moved(encoded, constants["virtual_adversarial"] * direction)
-                objective += _cross_entropy(answers, self._raw(noisy, moved))
             objective = tf.reduce_sum(objective * (batch.weights / batch.count))
         gradients = tape.gradient(objective, weights, unconnected_gradients="zero")
         sums = tf.reduce_sum(tf.stack([losses, hits, tf.ones_like(hits)]) * batch.weights, axis=1)
@@ -163,15 +154,6 @@ class Step:
             losses = self.head.loss(keras, self._raw(backend, encoded), targets, 0.0)[0]
         return _unit(tape.gradient(losses, encoded.features[0]))
 
-    def _worst_for_the_answers(self, backend: Backend, encoded: Encoded, noise: Noise) -> tuple[tf.Tensor, tf.Tensor]:
-        """Each row's probabilities, and the direction that changes them most (Miyato et al., 2018)."""
-        answers = tf.nn.softmax(_class_logits(self._raw(backend, encoded)))
-        probe = PROBE_NORM * _unit(noise.normal(encoded.features[0].shape[1]))
-        with tf.GradientTape() as tape:
-            tape.watch(probe)
-            change = _cross_entropy(answers, self._raw(backend, _moved(encoded, probe)))
-        return answers, _unit(tape.gradient(change, probe))
-
 
 def transposed_output(weights: Arrays) -> Arrays:
     return weights | {"output/kernel": np.ascontiguousarray(weights["output/kernel"].T)}
@@ -183,11 +165,3 @@ def _moved(encoded: Encoded, change: tf.Tensor) -> Encoded:
 
 def _unit(rows: tf.Tensor) -> tf.Tensor:
     return tf.math.l2_normalize(rows, axis=1, epsilon=1e-30)
-
-
-def _class_logits(raw: tf.Tensor) -> tf.Tensor:
-    return tf.pad(raw, [[0, 0], [1, 0]]) if raw.shape[1] == 1 else raw
-
-
-def _cross_entropy(answers: tf.Tensor, raw: tf.Tensor) -> tf.Tensor:
-    return -tf.reduce_sum(answers * tf.nn.log_softmax(_class_logits(raw)), axis=1)

@@ -111,10 +111,6 @@ class Config(Reading):
     warp: float = setting(0.0, float, "Strength of affine and elastic warps; 1 suits digits.", valid=NOT_NEGATIVE)
     input_noise: float = setting(0.0, float, "Standard deviation of noise on the scaled inputs.", valid=NOT_NEGATIVE)
     adversarial: float = setting(0.0, float, "Largest L2 norm of adversarial noise on them.", valid=NOT_NEGATIVE)
-    hidden_noise: float = setting(0.0, float, "Standard deviation of noise on the hidden units.", valid=NOT_NEGATIVE)
-    virtual_adversarial: float = setting(
-        0.0, float, "L2 norm of the change to the inputs under which answers should hold.", valid=NOT_NEGATIVE
-    )
     directions: int | None = setting(
         None, int, "Principal directions of pictures that the first layer learns in; 0 is all.", valid=NOT_NEGATIVE
     )
@@ -168,7 +164,7 @@ class Config(Reading):
                 "--data_dir is for a tfds --dataset and has no effect on --train_data.",
             ),
             (self.validation_data and self.validation_split, "Give --validation_data or --validation_split, not both."),
-            (linear and (self.directions or self.hidden_noise), f"--directions or --hidden_noise {no_layers}"),
+            (linear and self.directions, f"--directions {no_layers}"),
             (linear and self.effort not in (None, "low"), "--effort has no effect on --model=linear."),
             (self.test_data and self.test_split, "Give --test_data or --test_split, not both."),
             (

@@ -110,7 +110,6 @@ def _refuse_what_cannot_take_effect(config: Config, shape: Shape) -> None:
         (config.directions and not pictures, "--directions is for pictures."),
         (pictures and config.effort not in (None, "low"), "--effort is for tables; pictures get one network."),
         (config.label_smoothing and regression, "--label_smoothing has no effect on regression."),
-        (config.virtual_adversarial and regression, "--virtual_adversarial is for classes, not regression."),
         (config.patience and not shape.folds, "--patience needs validation rows, and too few rows can be held out."),
     ):
         if conflict:

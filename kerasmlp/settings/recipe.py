@@ -6,10 +6,7 @@ from typing import Any, Self
 # For `directions`: as many as the pictures need, or all where that would save little.
 FROM_THE_DATA = -1
 # The settings that a compiled step takes as arguments.
-STEP_SCALARS = (
-    *("dropout", "lookup_dropout", "label_smoothing", "warp"),
-    *("input_noise", "hidden_noise", "adversarial", "virtual_adversarial"),
-)
+STEP_SCALARS = ("dropout", "lookup_dropout", "label_smoothing", "warp", "input_noise", "adversarial")
 
 
 @dataclass(frozen=True)
@@ -31,9 +28,7 @@ class Network:
     patience: int = 0
     warp: float = 0.0
     input_noise: float = 0.0
-    hidden_noise: float = 0.0
     adversarial: float = 0.0
-    virtual_adversarial: float = 0.0
     directions: int = 0
     precision: str = "float32"
 
