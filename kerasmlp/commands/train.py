@@ -40,7 +40,7 @@ def train_folder(config: Config, given: Given | None = None) -> RunFolder | None
             note(line)
         intent = planning.intend(config, dataset)
         intent.plan.refuse_if_larger_than(memory.free_bytes())
-        intent.plan.prepare_ahead((config.slab_mb or 1024) * 10**6)
+        intent.plan.prepare_ahead((config.slab_mb or memory.SLAB_MB) * 10**6)
     return carry_out(intent)
 
 
@@ -154,7 +154,7 @@ def _announce(intent: Intent, cluster: "Cluster", checkpoint: Checkpoint) -> Non
     if plan.directions:
         model += f", learned in {plan.directions['directions/kernel'].shape[1]} principal directions"
     note(f"Model: {model}. Strategy: {cluster}.")
-    dtypes = {position: dtype for kind in plan.model.kinds for position, dtype in kind.input_dtypes().items()}
+    dtypes = plan.model.special_dtypes
     if fine := [plan.model.column_name(position) for position, dtype in dtypes.items() if dtype == "float64"]:
         note(f"Too fine for float32, so model.keras and exports take float64 for: {listing(fine)}.")
     if checkpoint.networks:

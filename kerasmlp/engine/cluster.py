@@ -45,7 +45,7 @@ class Cluster:
     hardware: str
     workers: int = 1
     is_chief: bool = True
-    slab_bytes: int = 1024 * 10**6
+    slab_bytes: int = memory.SLAB_MB * 10**6
     # What is free on the fullest GPU.
     gpu_bytes: int = 0
 

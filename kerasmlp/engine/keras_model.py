@@ -74,7 +74,7 @@ def outputs_from(
 
 def input_dtypes(model: Model) -> list[str]:
     """The type of each of a table's columns, or of any other source's one input."""
-    special = {position: dtype for kind in model.kinds for position, dtype in kind.input_dtypes().items()}
+    special = model.special_dtypes
     if not model.schema.columns:
         return [next(iter(special.values()), "float32")]
     return [special.get(position, "float32") for position in range(len(model.schema.columns))]
@@ -109,7 +109,8 @@ def _with_an_input_per_column(network: keras.Model, blocks: list[list[int]], col
 
     Keras takes time quadratic in the number of inputs to build a model, so they are written in afterwards.
     """
-    names = _layer_names(columns)
+    # A layer's name cannot hold a slash.
+    names = renamed(columns, {column: column.replace("/", "_") for column in columns if "/" in column})
     taken = set(names)
     for operation in network.operations:
         while operation.name in taken:
@@ -152,16 +153,16 @@ def _sequential(model: Model, pixels: Pixels) -> keras.Sequential:
     return network
 
 
-def _layer_names(columns: list[str]) -> list[str]:
-    """A layer's name cannot hold a slash."""
-    names, taken = [], set(columns)
-    for column in columns:
-        name = column.replace("/", "_")
-        while name != column and name in taken:
-            name += "_"
-        taken.add(name)
-        names.append(name)
-    return names
+def renamed(names: list[str], wanted: dict[str, str]) -> list[str]:
+    """Swap some names for the `wanted` ones, which gain an underscore for as long as they are taken."""
+    taken, result = set(names), list(names)
+    for index, name in enumerate(names):
+        if name in wanted:
+            result[index] = wanted[name]
+            while result[index] in taken:
+                result[index] += "_"
+            taken.add(result[index])
+    return result
 
 
 def save_keras(model: Model, path: Path) -> None:

@@ -64,11 +64,13 @@ class Learner:
     @property
     def is_done(self) -> bool:
         history, best_epoch = self.progress.history, self.progress.best_epoch
+        if self.epochs >= self.network.epochs:
+            return True
         if self.epochs - best_epoch < (self.network.patience or math.inf):
-            return self.epochs >= self.network.epochs
+            return False
         # A fold that is fitted almost exactly has no noise to overfit: it only waits for the rate to fall.
         is_exact = self.plan.splits.count > 1 and judged(history[best_epoch - 1]) < EXACT * history[0]["loss"]
-        return self.epochs >= self.network.epochs or not is_exact
+        return not is_exact
 
     @cached_property
     def steps_per_call(self) -> int:

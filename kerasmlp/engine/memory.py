@@ -12,6 +12,8 @@ from kerasmlp.model.network import count_parameters
 BYTES_PER_PARAMETER = 4 * 12
 # Each unit's input, output, dropout mask and gradient.
 BYTES_PER_ACTIVATION = 4 * 4
+# Training rows on the device at one time, unless --slab_mb or a GPU says otherwise.
+SLAB_MB = 1024
 # Where Linux states a container's limit, under versions 2 and 1 of its control groups.
 CGROUP_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 

@@ -69,8 +69,7 @@ class Plan:
 
     def encoder(self, job: Job) -> tuple[Start, int]:
         """What a member needs to encode its inputs, and the width of their encoding."""
-        network, rows, model = job.network, self.rows[job.train], self.model
-        rows = rows[np.flatnonzero(rows.read_weights())]
+        network, rows, model = job.network, self.rows[job.train].counted(), self.model
         signals, random = model.head.signals(rows.read_targets()), np.random.default_rng([job.seed, 2])
         start = Start(network, rows, signals, model.head.gain, (*network.hidden, model.head.width)[0], random)
         start.shapes = self.shapes.setdefault(network.name, {})
@@ -86,7 +85,8 @@ class Plan:
         for network in self.recipe.networks:
             job = self.job(network, 0)
             if self.first:
-                sizes[network.name] = (self.member(job).widths, self.member(job).encoder_size)
+                member = self.member(job)
+                sizes[network.name] = (member.widths, member.encoder_size)
                 continue
             start, width = self.encoder(job)
             inputs = len(self.directions["directions/kernel"]) if self.directions else width

@@ -121,17 +121,16 @@ class Step:
         with tf.GradientTape() as tape:
             tape.watch(list(weights.values()))
             arrays = constants | self.packing.unpack(weights, keras.ops)
-            clean, noisy = (TrainingBackend(arrays, network, source) for source in (None, noise))
+            noisy = TrainingBackend(arrays, network, noise)
             encoded = forward_pass.encode(noisy, self.kinds, inputs)
-            moved = encoded
             if network.input_noise:
-                moved = _moved(moved, constants["input_noise"] * noise.normal(encoded.features[0].shape[1]))
+                encoded = _moved(encoded, constants["input_noise"] * noise.normal(encoded.features[0].shape[1]))
             if network.adversarial:
                 with tape.stop_recording():
-                    direction = self._worst_for_the_loss(clean, moved, targets)
-                moved = _moved(moved, constants["adversarial"] * noise.uniform(1) * direction)
+                    direction = self._worst_for_the_loss(TrainingBackend(arrays, network), encoded, targets)
+                encoded = _moved(encoded, constants["adversarial"] * noise.uniform(1) * direction)
             losses, smoothing, hits = self.head.loss(
-                keras, self._raw(noisy, moved), targets, constants["label_smoothing"]
+                keras, self._raw(noisy, encoded), targets, constants["label_smoothing"]
             )
             objective = losses + smoothing if network.label_smoothing else losses
             objective = tf.reduce_sum(objective * (batch.weights / batch.count))

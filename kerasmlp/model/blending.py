@@ -18,9 +18,11 @@ def calibrated_loss(head: Head, raw: np.ndarray, targets: np.ndarray, weights: n
 
 def shares(head: Head, raws: Mapping[str, np.ndarray], targets: np.ndarray, weights: np.ndarray) -> dict[str, float]:
     """Greedy selection with replacement, on held-out outputs (Caruana et al., 2004). The largest share is first."""
+    if len(raws) == 1:
+        return dict.fromkeys(raws, 1.0)
     picks: Counter[str] = Counter()
     total = np.zeros_like(next(iter(raws.values())))
-    for count in range(1, (PICKS if len(raws) > 1 else 1) + 1):
+    for count in range(1, PICKS + 1):
         best = min(raws, key=lambda name: calibrated_loss(head, (total + raws[name]) / count, targets, weights))
         picks[best] += 1
         total += raws[best]

@@ -20,7 +20,7 @@ def permutation_importance(model: Model, rows: Rows) -> dict[str, float]:
         raise UserError("Importance shuffles the columns of a table or an array, and this model takes sparse rows.")
     work = sum(WORK_PER_INPUT * m.widths[0] + sum(map(np.size, m.kernels.values())) for m in model.members)
     count = int(np.clip(WORK_PER_SHUFFLE / work, LEAST_ROWS, MOST_ROWS))
-    sample = rows[np.flatnonzero(rows.read_weights())].sample(count)
+    sample = rows.counted().sample(count)
     # A few rows are repeated, which averages over several shuffles.
     sample = sample[np.tile(np.arange(len(sample)), count // len(sample))]
     values, targets, weights = sample.read_features(), sample.read_targets(), sample.read_weights()

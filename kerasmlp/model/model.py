@@ -42,6 +42,11 @@ class Model:
     def parameters(self) -> int:
         return sum(values.size for member in self.members for values in member.weights.values())
 
+    @property
+    def special_dtypes(self) -> dict[int, str]:
+        """By column position: the type that `model.keras` takes, where it is not float32."""
+        return {position: dtype for kind in self.kinds for position, dtype in kind.input_dtypes().items()}
+
     @cached_property
     def rows_per_piece(self) -> int:
         widest = max(max(member.widths) for member in self.members)

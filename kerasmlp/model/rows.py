@@ -62,6 +62,10 @@ class Rows:
     def sample(self, most: int) -> "Rows":
         return replace(self, index=sample_of(self.index, most))
 
+    def counted(self) -> "Rows":
+        """The rows whose weight is not 0."""
+        return self[np.flatnonzero(self.read_weights())]
+
     def read_targets(self) -> np.ndarray:
         assert self.targets is not None
         return np.asarray(self.targets[self.index])

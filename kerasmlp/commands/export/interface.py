@@ -45,18 +45,6 @@ def input_names(schema: Schema) -> list[str]:
     return [column.name for column in schema.columns] or ["inputs"]
 
 
-def renamed(names: list[str], wanted: dict[str, str]) -> list[str]:
-    """Swap some names for the `wanted` ones, which gain an underscore for as long as they are taken."""
-    taken, result = set(names), list(names)
-    for index, name in enumerate(names):
-        if name in wanted:
-            result[index] = wanted[name]
-            while result[index] in taken:
-                result[index] += "_"
-            taken.add(result[index])
-    return result
-
-
 def renaming(names: list[str], new_names: list[str], reason: str) -> list[str]:
     """A line that lists the inputs that have new names, if there are any."""
     changes = [f"{old!r} is {new!r}" for old, new in zip(names, new_names, strict=True) if old != new]

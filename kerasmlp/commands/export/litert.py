@@ -12,6 +12,7 @@ from ai_edge_litert.schema_py_generated import Model as Flatbuffer
 from ai_edge_litert.tools import flatbuffer_utils
 
 from kerasmlp.commands.export import interface
+from kerasmlp.engine.keras_model import renamed
 from kerasmlp.errors import listing
 from kerasmlp.model.model import Model
 
@@ -82,7 +83,7 @@ def _names(model: Model) -> tuple[list[str], str]:
     """The inputs' names and the output's. The Python runtime passes inputs to a method, as keyword arguments."""
     names = interface.input_names(model.schema)
     wanted = {"self": "self_"} | {names[position]: names[position] + SHIFTED for position in interface.origins(model)}
-    return interface.renamed(names, wanted), interface.output_name(model.schema) + SHIFTED * model.head.needs_float64
+    return renamed(names, wanted), interface.output_name(model.schema) + SHIFTED * model.head.needs_float64
 
 
 def _table(levels: tuple[str, ...]) -> tf.lookup.StaticHashTable:

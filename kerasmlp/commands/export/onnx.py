@@ -13,6 +13,7 @@ import tf2onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from kerasmlp.commands.export import interface
+from kerasmlp.engine.keras_model import renamed
 from kerasmlp.model.model import Model
 
 OPSET = 17
@@ -61,7 +62,7 @@ def is_ours(path: Path) -> bool:
 
 def _names(model: Model) -> tuple[list[str], str]:
     output = interface.output_name(model.schema)
-    return interface.renamed(interface.input_names(model.schema), {output: output}), output
+    return renamed(interface.input_names(model.schema), {output: output}), output
 
 
 def _entry(model: Model, names: list[str], values: str) -> Iterator[onnx.NodeProto]:

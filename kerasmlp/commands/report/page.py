@@ -112,7 +112,7 @@ def _residuals(outcomes: Outcomes) -> dict[str, str]:
 def _coverage(model: Model, rows: Rows) -> Section | None:
     if len(model.conformal) * (1 - COVERAGE) < COVERAGE:
         return None
-    rows = rows[np.flatnonzero(rows.read_weights())].sample(intervals.MOST_ROWS)
+    rows = rows.counted().sample(intervals.MOST_ROWS)
     low, high = np.hstack(
         [intervals.interval(model, inputs, y[:, 0], COVERAGE) for _, inputs, y in model.outputs(rows)]
     )
