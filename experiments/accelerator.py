@@ -93,7 +93,7 @@ class Checks:
         resumed, seconds = self.train("long", "killed", self.hardware)
         if "Resuming" not in (self.folder / "killed.log").read_text():
             return False, "the run was not killed between its first checkpoint and its end", seconds, ""
-        ours, theirs = (run.fitted.members[0].weights for run in (resumed, whole))
+        ours, theirs = (run.predictor.members[0].weights for run in (resumed, whole))
         gap = max(float(np.abs(ours[name] - theirs[name]).max()) for name in theirs)
         return gap == 0, f"weights differ from an unbroken run's by {gap:g}", seconds, ""
 

@@ -27,10 +27,10 @@ from kerasmlp.engine.observers import Keeper
 from kerasmlp.engine.progress import Display
 from kerasmlp.engine.startup import starting_tensorflow
 from kerasmlp.errors import UserError
-from kerasmlp.model import calibration, intervals
-from kerasmlp.model.backend import Arrays
-from kerasmlp.model.labels import spelling
-from kerasmlp.model.model import note_surprises
+from kerasmlp.predictor import calibration, intervals
+from kerasmlp.predictor.backend import Arrays
+from kerasmlp.predictor.labels import spelling
+from kerasmlp.predictor.predictor import note_drift
 from kerasmlp.runs.folder import RunFolder
 from kerasmlp.settings.config import IN_MEMORY, Config
 from kerasmlp.settings.options import PredictOptions
@@ -142,12 +142,12 @@ class _MLP(BaseEstimator):
 
     def _outputs(self, X: Any) -> Iterator[tuple[Arrays, np.ndarray]]:
         check_is_fitted(self, "metrics_")
-        model, surprises = self._results.model, Counter[tuple[str, str]]()
+        model, drift_counts = self._results.model, Counter[tuple[str, str]]()
         X = self._features(X, reset=False)
         with console.quiet(not self.verbose):
             for rows in sources.read_inputs(X, model.schema, DEFAULT_READING):
-                yield from ((inputs, outputs) for _, inputs, outputs in model.outputs(rows, surprises))
-            note_surprises(surprises)
+                yield from ((inputs, outputs) for _, inputs, outputs in model.outputs(rows, drift_counts))
+            note_drift(drift_counts)
 
 
 class MLPClassifier(ClassifierMixin, _MLP):

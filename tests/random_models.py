@@ -7,8 +7,8 @@ import scipy.sparse
 
 from kerasmlp.data.splits import Splits
 from kerasmlp.engine.plan import Plan
-from kerasmlp.model.rows import Rows
-from kerasmlp.model.schema import Column, Schema
+from kerasmlp.predictor.rows import Rows
+from kerasmlp.predictor.schema import Column, Schema
 from kerasmlp.settings.config import Config
 from kerasmlp.settings.defaults import Shape, resolve
 
@@ -99,7 +99,7 @@ def make_model(rows, folds=1, **settings):
 
 
 def outputs(model, rows):
-    return np.concatenate([piece for *_, piece in model.outputs(rows)])
+    return np.concatenate([chunk for *_, chunk in model.outputs(rows)])
 
 
 def raw_inputs(rows):

@@ -19,4 +19,4 @@ def cells(rows):
 
 
 def predict(source, schema, **reading):
-    return [row for piece in sources.read_inputs(source, schema, Reading(**reading)) for row in cells(piece)]
+    return [row for chunk in sources.read_inputs(source, schema, Reading(**reading)) for row in cells(chunk)]

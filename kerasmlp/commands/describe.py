@@ -2,8 +2,8 @@
 
 from kerasmlp.commands import planning
 from kerasmlp.console import format_table
-from kerasmlp.model.model import Model
-from kerasmlp.model.summary import layer_table
+from kerasmlp.predictor.predictor import Predictor
+from kerasmlp.predictor.summary import layer_table
 from kerasmlp.runs.migration import open_finished
 from kerasmlp.settings.config import Config
 
@@ -28,7 +28,7 @@ def describe(config: Config) -> str:
     return "\n\n".join([*parts, total] if tables[0][0] else parts)
 
 
-def model_tables(model: Model) -> Tables:
+def model_tables(model: Predictor) -> Tables:
     """A table for each kind of member. Folds can differ slightly in their first layer; the first stands for them."""
     tables = []
     for name in dict.fromkeys(member.name for member in model.members):

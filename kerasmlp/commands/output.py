@@ -19,7 +19,7 @@ import pyarrow.compute as pc
 
 from kerasmlp.console import printable
 from kerasmlp.errors import UserError
-from kerasmlp.model.labels import NUMBER
+from kerasmlp.predictor.labels import NUMBER
 from kerasmlp.runs.files import replacing
 
 # Columns of NumPy or Arrow, by name.

@@ -8,12 +8,12 @@ from kerasmlp.data import sources
 from kerasmlp.data.dataset import Dataset, Given
 from kerasmlp.engine.plan import Plan
 from kerasmlp.errors import UserError
-from kerasmlp.model.model import Model
+from kerasmlp.predictor.predictor import Predictor
 from kerasmlp.runs import archives, migration
 from kerasmlp.runs.folder import RunFolder, differences, identity
 from kerasmlp.settings.config import Config
 from kerasmlp.settings.defaults import filled_in, resolve
-from kerasmlp.settings.recipe import Recipe
+from kerasmlp.settings.hyperparameters import Recipe
 from kerasmlp.settings.spec import as_text
 
 # Training on from a model takes this share of the default learning rate, which would undo what it knows.
@@ -95,7 +95,7 @@ def own_definition(folder: RunFolder, given: Config, filled: Config, dataset: Da
     return stored
 
 
-def _continuing(recipe: Recipe, first: Model, config: Config) -> Recipe:
+def _continuing(recipe: Recipe, first: Predictor, config: Config) -> Recipe:
     """One network for each kind of member that the first model has, of that kind's architecture."""
     networks = []
     for member in {member.name: member for member in first.members}.values():

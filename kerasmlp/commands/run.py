@@ -14,13 +14,13 @@ from kerasmlp.console import note
 from kerasmlp.data import sources
 from kerasmlp.data.dataset import Dataset
 from kerasmlp.errors import UserError
-from kerasmlp.model import calibration, explanation, intervals
-from kerasmlp.model.importance import permutation_importance
-from kerasmlp.model.model import note_surprises
-from kerasmlp.model.rows import Rows
-from kerasmlp.model.scores import Outcomes, Scores
-from kerasmlp.model.summary import format_result
-from kerasmlp.model.thresholds import choose_threshold
+from kerasmlp.predictor import calibration, explanation, intervals
+from kerasmlp.predictor.importance import permutation_importance
+from kerasmlp.predictor.predictor import note_drift
+from kerasmlp.predictor.rows import Rows
+from kerasmlp.predictor.scores import Outcomes, Scores
+from kerasmlp.predictor.summary import format_result
+from kerasmlp.predictor.thresholds import choose_threshold
 from kerasmlp.runs import migration
 from kerasmlp.runs.folder import RunFolder
 from kerasmlp.settings.config import Reading
@@ -41,8 +41,8 @@ class Run:
         self.metrics = self.folder.read_metrics()
         self.config = self.folder.read_config()
         # The model as plain data.
-        self.fitted = self.folder.read_model()
-        self.schema, self.classes = self.fitted.schema, self.fitted.classes
+        self.predictor = self.folder.read_model()
+        self.schema, self.classes = self.predictor.schema, self.predictor.classes
 
     @cached_property
     def model(self) -> Any:
@@ -62,7 +62,7 @@ class Run:
 
     def predict(self, inputs: Any, threshold: float | str | None = None, **reading: Any) -> np.ndarray:
         """A label for each row, as it was written in training, or a number in the target's units."""
-        cut, head = self.threshold(threshold), self.fitted.head
+        cut, head = self.threshold(threshold), self.predictor.head
         return np.concatenate(
             [head.predictions(outputs, self.classes, cut) for outputs in self._outputs(inputs, reading)]
         )
@@ -81,23 +81,23 @@ class Run:
     def evaluate(self, test_data: Any = None, labels: Any = None, **reading: Any) -> Scores:
         """Score labelled examples, or with no arguments the run's own test rows."""
         source = test_data if labels is None else (test_data, labels)
-        return self.fitted.score(self.outcomes(self.read_labelled(source, _reading(reading))))
+        return self.predictor.score(self.outcomes(self.read_labelled(source, _reading(reading))))
 
     def explain(self, inputs: Any, **reading: Any) -> explanation.Explanation:
         """Each column's effect on each row's prediction, and the baseline that the effects add to."""
-        note(explanation.describe_baseline(self.fitted))
-        parts = [explanation.explain(self.fitted, piece) for piece, *_ in self._pieces(inputs, _reading(reading))]
+        note(explanation.describe_baseline(self.predictor))
+        parts = [explanation.explain(self.predictor, chunk) for chunk, *_ in self._chunks(inputs, _reading(reading))]
         effects, baselines, columns = zip(*parts, strict=True)
         return explanation.Explanation(np.vstack(effects), np.hstack(baselines), columns[0])
 
     def importance(self, data: Any = None, labels: Any = None, **reading: Any) -> dict[str, float]:
         """The rise in log loss or RMSE when each column is shuffled: on labelled rows, or the run's own test rows."""
         source = data if labels is None else (data, labels)
-        return permutation_importance(self.fitted, self.read_labelled(source, _reading(reading)))
+        return permutation_importance(self.predictor, self.read_labelled(source, _reading(reading)))
 
     def outcomes(self, rows: Rows) -> Outcomes:
-        outcomes = self.fitted.outcomes(rows, surprises := Counter[tuple[str, str]]())
-        note_surprises(surprises)
+        outcomes = self.predictor.outcomes(rows, drift_counts := Counter[tuple[str, str]]())
+        note_drift(drift_counts)
         return outcomes
 
     def read_labelled(self, source: Any, reading: Reading, data_dir: str | None = None) -> Rows:
@@ -146,13 +146,13 @@ class Run:
         keep: Sequence[str] = (),
         explain: bool = False,
     ) -> Iterator[dict[str, Any]]:
-        """Yield the columns of `predict`'s output, a piece at a time."""
-        model, cut = self.fitted, self.threshold(threshold)
+        """Yield the columns of `predict`'s output, a chunk at a time."""
+        model, cut = self.predictor, self.threshold(threshold)
         if interval is not None:
             intervals.multiple(model, PredictOptions.specs()["interval"].convert("interval", interval))
         if explain:
             note(explanation.describe_baseline(model))
-        for piece, inputs, outputs in self._pieces(source, reading, keep):
+        for chunk, inputs, outputs in self._chunks(source, reading, keep):
             columns = model.head.columns(outputs, self.classes, cut)
             if interval is not None:
                 bounds = intervals.interval(model, inputs, outputs[:, 0], interval)
@@ -161,24 +161,24 @@ class Run:
                     for name, bound in zip(("lower", "upper"), bounds, strict=True)
                 }
             if explain:
-                effects, _, names = explanation.explain(model, piece)
+                effects, _, names = explanation.explain(model, chunk)
                 columns |= {f"effect_{name}": effects[:, i].astype(np.float32) for i, name in enumerate(names)}
-            if clash := columns.keys() & piece.kept.keys():
+            if clash := columns.keys() & chunk.kept.keys():
                 raise UserError(
                     f"--keep names {min(clash)!r}, which the output has a column of its own for. Rename it."
                 )
-            yield {name: cells[piece.index[0] : piece.index[-1] + 1] for name, cells in piece.kept.items()} | columns
+            yield {name: cells[chunk.index[0] : chunk.index[-1] + 1] for name, cells in chunk.kept.items()} | columns
 
-    def _pieces(
+    def _chunks(
         self, source: Any, reading: Reading, keep: Sequence[str] = ()
     ) -> Iterator[tuple[Rows, dict, np.ndarray]]:
-        surprises = Counter[tuple[str, str]]()
+        drift_counts = Counter[tuple[str, str]]()
         for rows in sources.read_inputs(source, self.schema, reading, keep):
-            yield from self.fitted.outputs(rows, surprises)
-        note_surprises(surprises)
+            yield from self.predictor.outputs(rows, drift_counts)
+        note_drift(drift_counts)
 
     def _outputs(self, inputs: Any, reading: dict[str, Any]) -> Iterator[np.ndarray]:
-        return (outputs for *_, outputs in self._pieces(inputs, _reading(reading)))
+        return (outputs for *_, outputs in self._chunks(inputs, _reading(reading)))
 
 
 def _reading(settings: dict[str, Any]) -> Reading:

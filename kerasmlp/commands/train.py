@@ -14,8 +14,8 @@ from kerasmlp.engine.observers import Checkpointer, Keeper, Observer
 from kerasmlp.engine.progress import Display
 from kerasmlp.engine.startup import start_tensorflow, starting_tensorflow
 from kerasmlp.errors import Interrupted, UserError, listing
-from kerasmlp.model.network import count_parameters
-from kerasmlp.model.summary import format_result
+from kerasmlp.predictor.network import count_parameters
+from kerasmlp.predictor.summary import format_result
 from kerasmlp.runs import archives, checkpoints, migration
 from kerasmlp.runs.checkpoints import Checkpoint
 from kerasmlp.runs.folder import RunFolder, differences

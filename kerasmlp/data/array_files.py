@@ -14,7 +14,7 @@ from typing import IO, Any
 import numpy as np
 
 from kerasmlp.errors import UserError
-from kerasmlp.model.rows import scratch_file
+from kerasmlp.predictor.rows import scratch_file
 
 TRAINING_NAMES = [("x_train", "y_train"), ("train_images", "train_labels"), ("train_x", "train_y")]
 TEST_NAMES = [("x_test", "y_test"), ("test_images", "test_labels"), ("test_x", "test_y")]

@@ -13,8 +13,8 @@ from kerasmlp.data import array_files
 from kerasmlp.data.pictures import pixels, strokes
 from kerasmlp.data.targets import encode_targets, infer_task
 from kerasmlp.errors import UserError
-from kerasmlp.model.rows import WINDOW_BYTES, Rows, spool
-from kerasmlp.model.schema import Schema
+from kerasmlp.predictor.rows import WINDOW_BYTES, Rows, spool
+from kerasmlp.predictor.schema import Schema
 from kerasmlp.settings.config import Config, Reading
 
 STROKES_SAMPLE = 128
@@ -48,7 +48,7 @@ def read_inputs(source: Any, schema: Schema, reading: Reading, keep: Sequence[st
         _numbers(array_files.read_features(source) if isinstance(source, Path) else source), schema.input_shape
     )
     _check(x, schema)
-    return (Rows.whole(schema, _converted(piece, schema)) for piece in _pieces(x, schema.source != "sparse"))
+    return (Rows.whole(schema, _converted(chunk, schema)) for chunk in _chunks(x, schema.source != "sparse"))
 
 
 def described(rows: Rows, test: Rows | None, name: str) -> tuple[Rows, Rows | None]:
@@ -105,11 +105,11 @@ def read_labels(values: Any, count: int, task: str) -> np.ndarray:
 def _are_pixels(x: np.ndarray) -> bool:
     """Pixels use much of the range from 0 to 255, unlike codes and counts. With no height and width, most must."""
     if x.ndim == 2 and x.dtype == np.uint8:
-        return bool(np.median(np.max([piece.max(axis=0) for piece in _pieces(x)], axis=0)) > 127)
+        return bool(np.median(np.max([chunk.max(axis=0) for chunk in _chunks(x)], axis=0)) > 127)
     if x.ndim not in (3, 4):
         return False
     low, high = _range(x)
-    return low >= 0 and 15 < high <= 255 and all((piece == piece.astype(np.uint8)).all() for piece in _pieces(x))
+    return low >= 0 and 15 < high <= 255 and all((chunk == chunk.astype(np.uint8)).all() for chunk in _chunks(x))
 
 
 def _as_rows(x: Any, shape: tuple[int, ...]) -> Any:
@@ -133,7 +133,7 @@ def _joined(x: Any, schema: Schema) -> Any:
         return x
     if (type(x) is np.ndarray and x.dtype == dtype) or math.prod(shape) * dtype.itemsize <= WINDOW_BYTES:
         return _converted(x, schema)
-    return spool((_converted(piece, schema) for piece in _pieces(x)), dtype, shape)
+    return spool((_converted(chunk, schema) for chunk in _chunks(x)), dtype, shape)
 
 
 def _check(x: Any, schema: Schema) -> None:
@@ -142,7 +142,7 @@ def _check(x: Any, schema: Schema) -> None:
         if not schema.pixel_range:
             _require_pixels(*_range(x))
         return
-    for values in [x.data] if _is_sparse(x) else _pieces(x):
+    for values in [x.data] if _is_sparse(x) else _chunks(x):
         if schema.source == "sparse" and not (np.abs(values) <= np.finfo(np.float32).max).all():
             raise UserError("Sparse features cannot hold NaN, infinity or a number above 3.4e38. Use 0 for missing.")
         if np.isinf(values).any():
@@ -170,12 +170,12 @@ def _require_pixels(low: float, high: float) -> None:
 
 
 def _range(x: Any) -> tuple[float, float]:
-    ends = np.array([(piece.min(), piece.max()) for piece in _pieces(x)], np.float64)
+    ends = np.array([(chunk.min(), chunk.max()) for chunk in _chunks(x)], np.float64)
     return float(ends.min()), float(ends.max())
 
 
-def _pieces(x: Any, as_dense: bool = True) -> Iterator[Any]:
-    """Yield the rows in pieces of bounded size. Sparse ones are bounded only if they are to be made dense."""
+def _chunks(x: Any, as_dense: bool = True) -> Iterator[Any]:
+    """Yield the rows in chunks of bounded size. Sparse ones are bounded only if they are to be made dense."""
     size = max(1, WINDOW_BYTES // (8 * math.prod(x.shape[1:]))) if as_dense or not _is_sparse(x) else x.shape[0]
     rows = Rows.whole(Schema("sparse" if _is_sparse(x) else "array", x.shape[1:], "regression"), x)
     return (rows[start : start + size].read_features() for start in range(0, len(rows), size))

@@ -13,8 +13,8 @@ from kerasmlp.data.earlier import Earlier
 from kerasmlp.data.hashes import row_hashes
 from kerasmlp.data.splits import Splits, split
 from kerasmlp.errors import UserError
-from kerasmlp.model.rows import Rows, spool
-from kerasmlp.model.schema import Schema
+from kerasmlp.predictor.rows import Rows, spool
+from kerasmlp.predictor.schema import Schema
 from kerasmlp.settings.config import Config
 from kerasmlp.settings.defaults import Shape
 
@@ -114,9 +114,9 @@ def _joined(first: Rows, second: Rows) -> Rows:
         for position, texts in first.texts.items():
             values[len(first) :, position] += len(texts)
     else:
-        pieces = (piece.read_features() for piece in chain(first.pieces(), second.pieces()))
+        chunks = (chunk.read_features() for chunk in chain(first.chunks(), second.chunks()))
         values = spool(
-            pieces, np.result_type(first.values, second.values), (len(first) + len(second), *schema.input_shape)
+            chunks, np.result_type(first.values, second.values), (len(first) + len(second), *schema.input_shape)
         )
 
     def padded(column: np.ndarray | None) -> np.ndarray | None:

@@ -10,8 +10,8 @@ from kerasmlp.data import sources
 from kerasmlp.data.hashes import row_hashes
 from kerasmlp.data.splits import ALWAYS_TRAINED, TEST, Splits
 from kerasmlp.errors import UserError, listing
-from kerasmlp.model.rows import Rows
-from kerasmlp.model.schema import Schema
+from kerasmlp.predictor.rows import Rows
+from kerasmlp.predictor.schema import Schema
 from kerasmlp.settings.config import Config
 
 

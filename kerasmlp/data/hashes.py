@@ -4,7 +4,7 @@ import zlib
 
 import numpy as np
 
-from kerasmlp.model.rows import Rows
+from kerasmlp.predictor.rows import Rows
 
 ODD = np.uint64(0x9E3779B97F4A7C15)
 
@@ -16,8 +16,8 @@ def row_hashes(rows: Rows) -> np.ndarray:
         for position, texts in rows.texts.items()
     }
     hashes = [np.zeros(0, np.uint64)]
-    for piece in rows.pieces(max(1, 2**18 // rows.row_bytes)):
-        values = piece.read_features()
+    for chunk in rows.chunks(max(1, 2**18 // rows.row_bytes)):
+        values = chunk.read_features()
         if rows.schema.source == "sparse":
             entries = _mix(_mix(values.indices.astype(np.uint64) + ODD) ^ _bits(values.data))
             hashes.append(np.diff(np.append(np.uint64(0), np.cumsum(entries))[values.indptr]))

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from kerasmlp.errors import UserError
-from kerasmlp.model.rows import Rows
-from kerasmlp.model.schema import Schema
+from kerasmlp.predictor.rows import Rows
+from kerasmlp.predictor.schema import Schema
 from kerasmlp.settings.config import IN_MEMORY, TABLE_SETTINGS, Config, Reading
 
 # Imported on use, since Arrow and Pillow would slow every other start.
@@ -66,7 +66,7 @@ def read_labelled(source: Any, schema: Schema, reading: Reading) -> Rows:
 
 
 def read_inputs(source: Any, schema: Schema, reading: Reading, keep: Sequence[str] = ()) -> Iterator[Rows]:
-    """Read what a model is to predict on, a piece at a time, with the columns named in `keep` as they were typed."""
+    """Read what a model is to predict on, a chunk at a time, with the columns named in `keep` as they were typed."""
     source = _as_source(source)
     return reader(_kind_for(schema, source)).read_inputs(source, schema, reading, keep)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kerasmlp.errors import UserError
-from kerasmlp.model.rows import Rows
+from kerasmlp.predictor.rows import Rows
 from kerasmlp.settings.config import Config
 from kerasmlp.settings.defaults import VALIDATION_SPLIT, count_folds
 

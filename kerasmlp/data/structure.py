@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kerasmlp.model.rows import Rows
+from kerasmlp.predictor.rows import Rows
 
-LEAST_ROWS = 200
+MIN_ROWS = 200
 SAMPLE_ROWS = 20_000
-LEAST_DATES = 10
-LEAST_SUBJECTS = 8
-LEAST_ROWS_PER_SUBJECT = 2
-MOST_CANDIDATES = 32
+MIN_DATES = 10
+MIN_SUBJECTS = 8
+MIN_ROWS_PER_SUBJECT = 2
+MAX_CANDIDATES = 32
 SUBJECT_NAME = re.compile(
     r"(?i:subject|patient|participant|person|customer|client|speaker|student|(^|[\W_])(id|user|subj)([\W_]|$))|[a-z](Id|ID)$"
 )
@@ -27,19 +27,19 @@ class Structure(NamedTuple):
 def find_structure(rows: Rows) -> list[Structure]:
     """At most one date and one subject, of those that the user has not named already."""
     schema = rows.schema
-    if not schema.columns or len(rows) < LEAST_ROWS or schema.group or schema.time:
+    if not schema.columns or len(rows) < MIN_ROWS or schema.group or schema.time:
         return []
     values = rows.sample(min(SAMPLE_ROWS, 2_000_000 // len(schema.columns))).read_features()
     counts = 1 + (np.diff(np.sort(values, axis=0), axis=0) > 0).sum(axis=0)
     kinds = np.array([column.kind for column in schema.columns])
-    dates = np.flatnonzero((kinds == "date") & (counts >= LEAST_DATES) & (np.isnan(values).mean(axis=0) < 0.2))
+    dates = np.flatnonzero((kinds == "date") & (counts >= MIN_DATES) & (np.isnan(values).mean(axis=0) < 0.2))
     whole = (kinds == "category") | ((kinds == "number") & (values == np.round(values)).all(axis=0))
-    whole &= (counts >= LEAST_SUBJECTS) & (counts * LEAST_ROWS_PER_SUBJECT <= len(rows))
+    whole &= (counts >= MIN_SUBJECTS) & (counts * MIN_ROWS_PER_SUBJECT <= len(rows))
     repeated = np.flatnonzero(whole).tolist()
     named = [position for position in repeated if SUBJECT_NAME.search(schema.columns[position].name)]
-    measured = np.flatnonzero((kinds == "number") & (counts >= LEAST_SUBJECTS / 2))
+    measured = np.flatnonzero((kinds == "number") & (counts >= MIN_SUBJECTS / 2))
     by_count = sorted(repeated, key=lambda position: (kinds[position] != "category", -counts[position]))
-    subjects = named or [p for p in by_count[:MOST_CANDIDATES] if _is_subject(values, p, measured, counts, kinds[p])]
+    subjects = named or [p for p in by_count[:MAX_CANDIDATES] if _is_subject(values, p, measured, counts, kinds[p])]
     found = [Structure(int(max(dates, key=counts.__getitem__)), "time")] if len(dates) else []
     return found + ([Structure(int(subjects[0]), "group")] if subjects else [])
 

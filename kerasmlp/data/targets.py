@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from kerasmlp.errors import UserError, suggest
-from kerasmlp.model.labels import as_number, meaning, spelling
-from kerasmlp.model.schema import Label, Task
+from kerasmlp.predictor.labels import as_number, meaning, spelling
+from kerasmlp.predictor.schema import Label, Task
 
 MAX_CLASSES = 10_000
 POSITIVE = re.compile(r"(y|yes|ja|oui|s[ií]|true|pos|positive|\+)$", re.IGNORECASE)

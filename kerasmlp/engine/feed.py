@@ -8,11 +8,11 @@ import numpy as np
 from kerasmlp.engine.loop import Loop
 from kerasmlp.engine.optimizers import Tensors
 from kerasmlp.engine.plan import Job, Plan
-from kerasmlp.model.backend import Arrays
+from kerasmlp.predictor.backend import Arrays
 
 
 class Validation(NamedTuple):
-    pieces: list[Arrays]
+    chunks: list[Arrays]
     targets: np.ndarray
     weights: np.ndarray
 
@@ -40,13 +40,13 @@ class Feed:
                 del self.plan.resident
         return self.resident, self.resident_rows[positions]
 
-    def validation(self, job: Job, rows_per_piece: int = 1024) -> Validation:
+    def validation(self, job: Job, rows_per_chunk: int = 1024) -> Validation:
         key = job.validation[:: 1 + len(job.validation) // 64].tobytes()
         with self.lock:
             if key not in self.validations:
                 sample = self.plan.validation_sample(job.validation)
-                parts = np.split(sample, range(rows_per_piece, len(sample), rows_per_piece))
+                parts = np.split(sample, range(rows_per_chunk, len(sample), rows_per_chunk))
                 rows = self.plan.rows[sample]
-                pieces = [self.plan.inputs(part, training=False) for part in parts]
-                self.validations[key] = Validation(pieces, rows.read_targets(), rows.read_weights())
+                chunks = [self.plan.inputs(part, training=False) for part in parts]
+                self.validations[key] = Validation(chunks, rows.read_targets(), rows.read_weights())
         return self.validations[key]

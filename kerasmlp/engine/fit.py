@@ -1,4 +1,4 @@
-"""`fit`: from rows, their splits and a recipe to a `Model`. It needs no folder."""
+"""`fit`: from rows, their splits and a recipe to a `Predictor`. It needs no folder."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,14 +14,14 @@ from kerasmlp.engine.learner import Learner, judged
 from kerasmlp.engine.observers import Observer
 from kerasmlp.engine.plan import Plan
 from kerasmlp.engine.trainer import Trainer, history_row
-from kerasmlp.model import blending, intervals
-from kerasmlp.model.model import Model
-from kerasmlp.model.rows import Rows, sample_of
-from kerasmlp.model.scores import Outcomes
+from kerasmlp.predictor import blending, intervals
+from kerasmlp.predictor.predictor import Predictor
+from kerasmlp.predictor.rows import Rows, sample_of
+from kerasmlp.predictor.scores import Outcomes
 from kerasmlp.runs.checkpoints import Checkpoint
 from kerasmlp.runs.results import Results
 from kerasmlp.settings.config import Config
-from kerasmlp.settings.recipe import Network, Recipe
+from kerasmlp.settings.hyperparameters import Hyperparameters, Recipe
 
 # A kind is dropped if its error on the first fold is over this many times the best one's.
 WEAK = 1.1
@@ -37,7 +37,7 @@ def fit(
     cluster: Cluster | None = None,
     checkpoint: Checkpoint | None = None,
     signals: list[int] | None = None,
-) -> Model:
+) -> Predictor:
     """Train and calibrate. A caller may bring the `plan`, a `checkpoint` to resume from, and `signals` to stop on."""
     plan = plan or Plan(rows, splits, recipe)
     cluster = cluster or connect(Config())
@@ -56,7 +56,7 @@ def fit(
     return model
 
 
-def _worth_keeping(trainer: Trainer, networks: Sequence[Network]) -> Sequence[Network]:
+def _worth_keeping(trainer: Trainer, networks: Sequence[Hyperparameters]) -> Sequence[Hyperparameters]:
     """Try every kind on the first fold, and drop the weak ones before the other folds are paid for."""
     plan = trainer.plan
     if len(networks) < 2 or plan.splits.count < 2:
@@ -78,7 +78,7 @@ def _validation(trainer: Trainer, learners: Sequence[Learner]) -> tuple[dict[str
     return {name: np.concatenate(parts) for name, parts in raws.items()}, targets, weights
 
 
-def _blended(trainer: Trainer, learners: Sequence[Learner]) -> tuple[Model, list[Learner]]:
+def _blended(trainer: Trainer, learners: Sequence[Learner]) -> tuple[Predictor, list[Learner]]:
     """Weight the kinds, and calibrate their mean, on rows that they did not train on."""
     model, folds = trainer.plan.model, trainer.plan.splits.count
     shares, head = {learner.network.name: 1.0 for learner in learners}, model.head
@@ -92,7 +92,7 @@ def _blended(trainer: Trainer, learners: Sequence[Learner]) -> tuple[Model, list
     return replace(model, head=head, members=members), kept
 
 
-def _held_out(trainer: Trainer, model: Model) -> tuple[Model, dict[str, Outcomes]]:
+def _held_out(trainer: Trainer, model: Predictor) -> tuple[Predictor, dict[str, Outcomes]]:
     """Predict each validation row with the members that never saw it. A regression model gets its intervals."""
     rows, splits = trainer.plan.rows, trainer.plan.splits
     if not splits.count:
@@ -104,7 +104,7 @@ def _held_out(trainer: Trainer, model: Model) -> tuple[Model, dict[str, Outcomes
         errors = np.full(len(rows), np.nan)
         errors[splits.validated] = np.sqrt(outcomes.losses)
         used = np.flatnonzero((splits.folds != TEST) & (rows.read_weights() > 0))
-        sample = sample_of(used, intervals.MOST_ROWS)
+        sample = sample_of(used, intervals.MAX_ROWS)
         if len(trained := sample[np.isnan(errors[sample])]):
             errors[trained] = np.sqrt(model.outcomes(rows[trained]).losses)
         if 0 < np.count_nonzero(splits.folds[sample] == 0) < len(sample):
@@ -113,7 +113,11 @@ def _held_out(trainer: Trainer, model: Model) -> tuple[Model, dict[str, Outcomes
 
 
 def _metrics(
-    trainer: Trainer, model: Model, learners: Sequence[Learner], kept: Sequence[Learner], held_out: dict[str, Outcomes]
+    trainer: Trainer,
+    model: Predictor,
+    learners: Sequence[Learner],
+    kept: Sequence[Learner],
+    held_out: dict[str, Outcomes],
 ) -> dict[str, Any]:
     plan, validation = trainer.plan, held_out.get("validation")
     scores = model.score(validation) if validation else None
@@ -137,7 +141,7 @@ def _metrics(
         "train_examples": len(plan.splits.trained),
         "best_epoch": round(np.mean([learner.progress.best_epoch for learner in kept])),
         "temperature": model.head.temperature,
-        "trivial_output": list(model.head.trivial),
+        "trivial_output": list(model.head.baseline),
         "caveats": list(model.schema.caveats),
         "history": [history_row(learners, epoch + 1) for epoch in range(max(each.epochs for each in learners))],
         "validation": scores,

@@ -1,4 +1,4 @@
-"""A `Model` as a Keras model of stock layers, which takes raw values and which plain Keras loads."""
+"""A `Predictor` as a Keras model of stock layers, which takes raw values and which plain Keras loads."""
 
 import warnings
 from collections.abc import Callable, Mapping
@@ -10,10 +10,10 @@ import numpy as np
 
 from kerasmlp.engine.networks import build_mlp
 from kerasmlp.errors import UserError
-from kerasmlp.model.backend import Backend, Tensor
-from kerasmlp.model.columns import Pixels
-from kerasmlp.model.model import Model
-from kerasmlp.model.network import Member, forward
+from kerasmlp.predictor.backend import Backend, Tensor
+from kerasmlp.predictor.encoders import Pixels
+from kerasmlp.predictor.network import Member, forward
+from kerasmlp.predictor.predictor import Predictor
 from kerasmlp.runs import archives, files
 
 
@@ -58,7 +58,7 @@ def _applied(layer: keras.Layer, inputs: Tensor, *weights: np.ndarray) -> Tensor
 
 
 def outputs_from(
-    model: Model, prepared: Mapping[str, Tensor], backend_of: Callable[[Member, str], KerasBackend] = KerasBackend
+    model: Predictor, prepared: Mapping[str, Tensor], backend_of: Callable[[Member, str], KerasBackend] = KerasBackend
 ) -> Tensor:
     """The members' weighted mean under the head's link, short of its offset if that needs float64."""
     raws, head, members = [], model.head, model.members
@@ -72,7 +72,7 @@ def outputs_from(
     return outputs + head.offset if head.offset and not head.needs_float64 else outputs
 
 
-def input_dtypes(model: Model) -> list[str]:
+def input_dtypes(model: Predictor) -> list[str]:
     """The type of each of a table's columns, or of any other source's one input."""
     special = model.special_dtypes
     if not model.schema.columns:
@@ -133,7 +133,7 @@ def _with_an_input_per_column(network: keras.Model, blocks: list[list[int]], col
     return config | {"layers": [*inputs, *layers.values()], "input_layers": keys}
 
 
-def _sequential(model: Model, pixels: Pixels) -> keras.Sequential:
+def _sequential(model: Predictor, pixels: Pixels) -> keras.Sequential:
     (member,), head = model.members, model.head
     encoder = keras.layers.Rescaling(float(pixels.scale), float(pixels.offset), name="encoder")
     _, *hidden, outputs = member.widths
@@ -165,7 +165,7 @@ def renamed(names: list[str], wanted: dict[str, str]) -> list[str]:
     return result
 
 
-def save_keras(model: Model, path: Path) -> None:
+def save_keras(model: Predictor, path: Path) -> None:
     # It is only written to a file, and need not fit on a GPU.
     with keras.device("cpu:0"):
         network, blocks = build(model)

@@ -15,13 +15,13 @@ from kerasmlp.engine.packing import Packing
 from kerasmlp.engine.plan import Job
 from kerasmlp.engine.step import PADDING, Step, transposed_output
 from kerasmlp.errors import Diverged, UserError
-from kerasmlp.model import blending, directions
-from kerasmlp.model.backend import Arrays
-from kerasmlp.model.columns.kind import rounded_up
-from kerasmlp.model.model import Model, under
-from kerasmlp.model.network import Member
+from kerasmlp.predictor import blending, directions
+from kerasmlp.predictor.backend import Arrays
+from kerasmlp.predictor.encoders.base import rounded_up
+from kerasmlp.predictor.network import Member
+from kerasmlp.predictor.predictor import Predictor, under
 from kerasmlp.runs.checkpoints import Progress, Row
-from kerasmlp.settings.recipe import STEP_SCALARS
+from kerasmlp.settings.hyperparameters import STEP_SCALARS
 
 # A step's fixed cost, and an optimizer's cost for each weight, in multiply-adds.
 STEP_OVERHEAD, UPDATE_COST = 10**7, 200
@@ -132,9 +132,9 @@ class Learner:
         weights = weights or self.progress.best
         # Projected pictures meet the first layer as it was learned.
         member = replace(self.first, weights=weights) if self.plan.directions else self.member(weights)
-        model: Model = replace(self.plan.model, members=(member,))
+        model: Predictor = replace(self.plan.model, members=(member,))
         return np.concatenate(
-            [model.raw(inputs) for inputs in self.feed.validation(self.job, model.rows_per_piece).pieces]
+            [model.raw(inputs) for inputs in self.feed.validation(self.job, model.rows_per_chunk).chunks]
         )
 
     def _call(self, positions: np.ndarray) -> dict:

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from kerasmlp.engine.optimizers import Tensors
 from kerasmlp.engine.step import PADDING, Batch, Step
-from kerasmlp.model.backend import Arrays
+from kerasmlp.predictor.backend import Arrays
 
 Names = list[list[str]]
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import psutil
 
 from kerasmlp.errors import UserError
-from kerasmlp.model.network import count_parameters
+from kerasmlp.predictor.network import count_parameters
 
 # Weights, gradients, two optimizer slots, an average, the best epoch, the Keras model and a checkpoint's copies.
 BYTES_PER_PARAMETER = 4 * 12

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from kerasmlp.model.model import Model
+from kerasmlp.predictor.predictor import Predictor
 from kerasmlp.runs import checkpoints
 from kerasmlp.runs.checkpoints import Checkpoint, Row
 from kerasmlp.runs.results import Results
@@ -14,7 +14,7 @@ class Observer:
     def on_round(self, title: str, done: int, epochs: int) -> None:
         """Some networks are about to train side by side. The run's history comes from the round with no title."""
 
-    def on_epoch(self, row: Row, model: Callable[[], Model]) -> None:
+    def on_epoch(self, row: Row, model: Callable[[], Predictor]) -> None:
         """The run's history has a new row. `model` gives the leading network as it is now."""
 
     def on_pause(self, checkpoint: Callable[[], Checkpoint], is_last: bool) -> None:

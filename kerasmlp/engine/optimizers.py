@@ -9,7 +9,7 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from kerasmlp.settings.recipe import Network
+from kerasmlp.settings.hyperparameters import Hyperparameters
 
 Tensors = dict[str, tf.Tensor]
 WARM_UP = 0.05
@@ -24,7 +24,7 @@ def product(left: tf.Tensor, right: tf.Tensor, precision: str, **transposes: boo
     return tf.cast(tf.matmul(tf.cast(left, precision), tf.cast(right, precision), **transposes), tf.float32)
 
 
-def schedule(network: Network, steps: np.ndarray, total: int) -> np.ndarray:
+def schedule(network: Hyperparameters, steps: np.ndarray, total: int) -> np.ndarray:
     """For each of the `steps`: the learning rate, the same with Adam's correction, and the moving average's rate."""
     share = np.ones(len(steps))
     if network.schedule != "constant":
@@ -38,17 +38,17 @@ def schedule(network: Network, steps: np.ndarray, total: int) -> np.ndarray:
     return np.column_stack([share * network.learning_rate, share * network.learning_rate * correction, averaging])
 
 
-def takes_muon(network: Network, name: str) -> bool:
+def takes_muon(network: Hyperparameters, name: str) -> bool:
     is_hidden_kernel = name.startswith("hidden_") and name.endswith("/kernel")
     return network.optimizer == "muon" and is_hidden_kernel and (network.muon_first or name != "hidden_1/kernel")
 
 
-def slots(network: Network, name: str) -> tuple[str, ...]:
+def slots(network: Hyperparameters, name: str) -> tuple[str, ...]:
     """The names of what the optimizer keeps for a weight."""
     return ("momentum",) if network.optimizer == "sgd" or takes_muon(network, name) else ("momentum", "velocity")
 
 
-def factors(network: Network, name: str) -> dict[str, float]:
+def factors(network: Hyperparameters, name: str) -> dict[str, float]:
     """A weight's "rate" and "decay", as multiples of the learning rate."""
     kind, rate = name.rpartition("/")[2], 1.0
     if network.optimizer == "muon" and not takes_muon(network, name):
@@ -59,7 +59,7 @@ def factors(network: Network, name: str) -> dict[str, float]:
     return {"rate": rate, "decay": network.weight_decay * decay}
 
 
-def update(network: Network, constants: Tensors, state: Tensors, gradients: Tensors) -> Tensors:
+def update(network: Hyperparameters, constants: Tensors, state: Tensors, gradients: Tensors) -> Tensors:
     """Return the new weights, their averages and their slots."""
     rate, adam_rate, averaging = tf.unstack(tf.gather(constants["schedule"], state["step"] - constants["first_step"]))
     new = {}

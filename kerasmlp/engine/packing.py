@@ -7,10 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from kerasmlp.model.backend import Arrays, Tensor
+from kerasmlp.predictor.backend import Arrays, Tensor
 
 SMALL = "small"
-MOST_VALUES = 4096
+MAX_VALUES = 4096
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Packing:
     @classmethod
     def of(cls, weights: Arrays) -> Self:
         """Hidden kernels stay apart, for Muon."""
-        small = [name for name in sorted(weights) if weights[name].size <= MOST_VALUES]
+        small = [name for name in sorted(weights) if weights[name].size <= MAX_VALUES]
         small = [name for name in small if not fnmatch(name, "hidden_*/kernel")]
         return cls(tuple((name, weights[name].shape) for name in small if len(small) > 1))
 

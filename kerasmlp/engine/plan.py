@@ -10,20 +10,20 @@ import numpy as np
 from kerasmlp.data.splits import Splits
 from kerasmlp.engine import memory
 from kerasmlp.engine.projection import Projection
-from kerasmlp.model import directions
-from kerasmlp.model.backend import Arrays, Backend
-from kerasmlp.model.columns import KINDS, Pixels, Start
-from kerasmlp.model.columns.kind import rounded_up
-from kerasmlp.model.heads import fit_head
-from kerasmlp.model.model import Model
-from kerasmlp.model.network import Member, encode, layer_names
-from kerasmlp.model.rows import Rows, sample_of
-from kerasmlp.settings.recipe import Network, Recipe
+from kerasmlp.predictor import directions
+from kerasmlp.predictor.backend import Arrays, Backend
+from kerasmlp.predictor.encoders import KINDS, Pixels, Start
+from kerasmlp.predictor.encoders.base import rounded_up
+from kerasmlp.predictor.heads import fit_head
+from kerasmlp.predictor.network import Member, encode, layer_names
+from kerasmlp.predictor.predictor import Predictor
+from kerasmlp.predictor.rows import Rows, sample_of
+from kerasmlp.settings.hyperparameters import Hyperparameters, Recipe
 
 ALIGNMENT = 64
 WHITENING_PRODUCTS = 2 * 10**11
-MOST_VALIDATION_ROWS = 20_000
-MOST_VALIDATION_VALUES = 2**22
+MAX_VALIDATION_ROWS = 20_000
+MAX_VALIDATION_VALUES = 2**22
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Job:
     """One network to train, on some positions among the plan's rows."""
 
     name: str
-    network: Network
+    network: Hyperparameters
     seed: int
     train: np.ndarray
     validation: np.ndarray
@@ -49,7 +49,7 @@ class Job:
 class Plan:
     """With a `first` model, its columns and head are kept, and its members are trained on."""
 
-    def __init__(self, rows: Rows, splits: Splits, recipe: Recipe, first: Model | None = None) -> None:
+    def __init__(self, rows: Rows, splits: Splits, recipe: Recipe, first: Predictor | None = None) -> None:
         self.rows, self.splits, self.recipe, self.first = rows, splits, recipe, first
         trained = rows[splits.trained]
         self.mean_weight = float(trained.read_weights().mean())
@@ -60,7 +60,7 @@ class Plan:
             self.projection = Projection(trained, pixels, self.model.head, recipe.networks[0].directions)
         self.directions = self.projection.constants if self.projection else {}
 
-    def job(self, network: Network, fold: int) -> Job:
+    def job(self, network: Hyperparameters, fold: int) -> Job:
         kind = [each.name for each in self.recipe.networks].index(network.name)
         seed = self.recipe.seed
         seed = int(np.random.default_rng([seed, kind, fold]).integers(2**31)) if kind or fold else seed
@@ -125,9 +125,9 @@ class Plan:
         if network.hidden and start.features:
             start.weights |= {"inputs/scales": np.ones(width, np.float32), "output/bias": head.first_bias() / head.gain}
             start.constants |= {"inputs/factors": start.input_factors(), "output/gain": np.array(head.gain, np.float32)}
-        if not network.hidden and self.model.schema.source != "pictures" and width <= directions.MOST_WHITENED_INPUTS:
-            pieces = start.rows.sample(WHITENING_PRODUCTS // width**2).pieces(4096)
-            start.constants |= directions.whitening(self._features(start, piece) for piece in pieces)
+        if not network.hidden and self.model.schema.source != "pictures" and width <= directions.MAX_WHITENED_INPUTS:
+            chunks = start.rows.sample(WHITENING_PRODUCTS // width**2).chunks(4096)
+            start.constants |= directions.whitening(self._features(start, chunk) for chunk in chunks)
         return Member(network.name, network.activation, start.weights, start.constants, job.fold)
 
     def inputs(self, positions: np.ndarray, training: bool) -> Arrays:
@@ -157,7 +157,7 @@ class Plan:
 
     def validation_sample(self, positions: np.ndarray) -> np.ndarray:
         """As many of the rows as are worth scoring at every epoch."""
-        most = min(MOST_VALIDATION_ROWS, max(256, MOST_VALIDATION_VALUES // self.model.head.width))
+        most = min(MAX_VALIDATION_ROWS, max(256, MAX_VALIDATION_VALUES // self.model.head.width))
         most = min(most, max(256, 2**28 // self.rows.row_bytes))
         return sample_of(positions, most)
 
@@ -175,10 +175,10 @@ def _aligned(values: np.ndarray) -> np.ndarray:
     return copy
 
 
-def _fit_columns(trained: Rows, recipe: Recipe) -> Model:
+def _fit_columns(trained: Rows, recipe: Recipe) -> Predictor:
     schema = trained.schema
     fitted = [found for kind in KINDS if (found := kind.fit(trained))]
     columns = {position: column for _, changed in fitted for position, column in changed.items()}
     schema = replace(schema, columns=tuple(columns[position] for position in range(len(schema.columns))))
     head = fit_head(schema, trained.read_targets(), trained.read_weights(), linear=not recipe.networks[0].hidden)
-    return Model(schema, tuple(kind for kind, _ in fitted), head)
+    return Predictor(schema, tuple(kind for kind, _ in fitted), head)

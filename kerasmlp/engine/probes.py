@@ -11,20 +11,20 @@ from kerasmlp.data.structure import Structure, find_structure
 from kerasmlp.engine.learner import Learner
 from kerasmlp.engine.plan import Job
 from kerasmlp.engine.trainer import Trainer
-from kerasmlp.model.model import Model
-from kerasmlp.model.rows import sample_of
-from kerasmlp.model.scores import Outcomes, clearly_better
-from kerasmlp.settings.recipe import Network
+from kerasmlp.predictor.predictor import Predictor
+from kerasmlp.predictor.rows import sample_of
+from kerasmlp.predictor.scores import Outcomes, clearly_better
+from kerasmlp.settings.hyperparameters import Hyperparameters
 
 HELD_OUT = 0.25
 RANDOM_SHARE = 0.12
-MOST_ROWS = 30_000
+MAX_ROWS = 30_000
 SHARE_OF_EPOCHS = 0.3
 # A loss must be this many times that on random rows, and by twice its standard error, to be clearly worse.
 CLEARLY_WORSE = 1.7
 
 
-def with_time_settled(trainer: Trainer) -> Sequence[Network]:
+def with_time_settled(trainer: Trainer) -> Sequence[Hyperparameters]:
     """Under --time, try each way to use that column beyond the rows it was learned on, and give every kind the best.
 
     The earliest rows are tried as well as the latest, since at one end alone a season can pass for a lasting change.
@@ -52,7 +52,7 @@ def with_time_settled(trainer: Trainer) -> Sequence[Network]:
     return [replace(network, time=best) for network in networks]
 
 
-def transfer(trainer: Trainer, network: Network) -> list[dict[str, Any]]:
+def transfer(trainer: Trainer, network: Hyperparameters) -> list[dict[str, Any]]:
     """The scores on later rows or unseen subjects, where they are clearly worse than on random rows."""
     plan, trained = trainer.plan, trainer.plan.splits.trained
     rows = plan.rows[trained]
@@ -92,13 +92,13 @@ def _latest(times: np.ndarray) -> np.ndarray:
     return times > np.nanquantile(times, 1 - HELD_OUT)
 
 
-def _quick(trainer: Trainer, name: str, network: Network, train: np.ndarray, validation: np.ndarray) -> Job:
-    train = sample_of(train, MOST_ROWS)
+def _quick(trainer: Trainer, name: str, network: Hyperparameters, train: np.ndarray, validation: np.ndarray) -> Job:
+    train = sample_of(train, MAX_ROWS)
     network = replace(network, epochs=max(1, round(SHARE_OF_EPOCHS * network.epochs)), patience=0)
     return Job(name, network, trainer.plan.recipe.seed, train, validation)
 
 
-def _model(learner: Learner) -> Model:
+def _model(learner: Learner) -> Predictor:
     _, targets, weights = learner.feed.validation(learner.job)
     head = learner.head.calibrated(learner.validation_raw(), targets, weights)
     return replace(learner.plan.model, head=head, members=(learner.member(),))

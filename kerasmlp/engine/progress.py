@@ -9,12 +9,12 @@ from typing import Any
 
 from kerasmlp.console import is_quiet, is_terminal, note
 from kerasmlp.engine.observers import Observer
-from kerasmlp.model.model import Model
-from kerasmlp.model.summary import format_score
+from kerasmlp.predictor.predictor import Predictor
+from kerasmlp.predictor.summary import format_score
 from kerasmlp.runs.checkpoints import Checkpoint, Row
 from kerasmlp.runs.results import Results
 
-MOST_LINES = 30
+MAX_LINES = 30
 LONGEST_SILENCE_SECONDS = 10
 
 
@@ -38,11 +38,11 @@ class Display(Observer):
         elif title:
             note(f"{title}.")
 
-    def on_epoch(self, row: Row, model: Callable[[], Model]) -> None:
+    def on_epoch(self, row: Row, model: Callable[[], Predictor]) -> None:
         names = [name for name in row if name.removeprefix("val_") in ("loss", "accuracy", "rmse")]
         figures = [f"{name} {format_score(name.removeprefix('val_'), row[name])}" for name in names]
         epochs = max(self.epochs, int(row["epoch"]))
-        due = row["epoch"] % math.ceil(epochs / MOST_LINES) == 0 or row["epoch"] == epochs
+        due = row["epoch"] % math.ceil(epochs / MAX_LINES) == 0 or row["epoch"] == epochs
         if self.bar is not None:
             self.bar.set_postfix_str(", ".join(figures[-2:]), refresh=False)
         elif due or time.monotonic() - self.last_line > LONGEST_SILENCE_SECONDS:

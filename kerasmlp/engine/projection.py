@@ -5,11 +5,11 @@ import time
 
 import numpy as np
 
-from kerasmlp.model import directions
-from kerasmlp.model.backend import Arrays
-from kerasmlp.model.columns import Pixels
-from kerasmlp.model.heads import Head
-from kerasmlp.model.rows import Rows
+from kerasmlp.predictor import directions
+from kerasmlp.predictor.backend import Arrays
+from kerasmlp.predictor.encoders import Pixels
+from kerasmlp.predictor.heads import Head
+from kerasmlp.predictor.rows import Rows
 
 SAMPLE_ROWS = 6000
 SAMPLE_VALUES = 2**25
@@ -18,7 +18,7 @@ SAMPLE_VALUES = 2**25
 class Projection:
     def __init__(self, rows: Rows, pixels: Pixels, head: Head, wanted: int) -> None:
         started, width = time.perf_counter(), math.prod(rows.schema.input_shape)
-        sample = rows.sample(min(SAMPLE_ROWS, max(directions.LEAST_ROWS, SAMPLE_VALUES // width)))
+        sample = rows.sample(min(SAMPLE_ROWS, max(directions.MIN_ROWS, SAMPLE_VALUES // width)))
         scaled = sample.read_features().reshape(-1, width) * pixels.scale
         self.mean = scaled.mean(axis=0)
         # None where projecting would not pay.
@@ -36,8 +36,8 @@ class Projection:
         assert self.basis is not None
         started, kernel = time.perf_counter(), self.basis * self.pixels.scale
         projected, first = np.empty((len(rows), kernel.shape[1]), np.float32), 0
-        for piece in rows.pieces(max(64, 2**20 // len(kernel))):
-            flat = piece.read_features().reshape(-1, len(kernel)).astype(np.float32)
+        for chunk in rows.chunks(max(64, 2**20 // len(kernel))):
+            flat = chunk.read_features().reshape(-1, len(kernel)).astype(np.float32)
             np.matmul(flat, kernel, out=projected[first : first + len(flat)])
             first += len(flat)
         projected -= self.mean @ self.basis

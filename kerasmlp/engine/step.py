@@ -18,12 +18,12 @@ from kerasmlp.engine.noise import Noise
 from kerasmlp.engine.optimizers import Tensors, product
 from kerasmlp.engine.packing import Packing
 from kerasmlp.engine.warps import warp
-from kerasmlp.model import network as forward_pass
-from kerasmlp.model.backend import Arrays, Backend
-from kerasmlp.model.columns import Encoded, Kind
-from kerasmlp.model.heads import Head
-from kerasmlp.model.model import prefixed, under
-from kerasmlp.settings.recipe import Network
+from kerasmlp.predictor import network as forward_pass
+from kerasmlp.predictor.backend import Arrays, Backend
+from kerasmlp.predictor.encoders import Encoded, FeatureEncoder
+from kerasmlp.predictor.heads import Head
+from kerasmlp.predictor.predictor import prefixed, under
+from kerasmlp.settings.hyperparameters import Hyperparameters
 
 PADDING = -1
 
@@ -53,7 +53,7 @@ class TrainingBackend(Backend):
 
     ops = keras.ops
 
-    def __init__(self, arrays: Mapping[str, tf.Tensor], network: Network, noise: Noise | None = None) -> None:
+    def __init__(self, arrays: Mapping[str, tf.Tensor], network: Hyperparameters, noise: Noise | None = None) -> None:
         self.arrays, self.network, self.noise = arrays, network, noise
 
     def floats(self, values: tf.Tensor) -> tf.Tensor:
@@ -98,10 +98,10 @@ class TrainingBackend(Backend):
 
 @dataclass(frozen=True)
 class Step:
-    """Equal steps share their compilations. `network` is a `Network.structure`."""
+    """Equal steps share their compilations. `network` is a `Hyperparameters.structure`."""
 
-    network: Network
-    kinds: tuple[type[Kind], ...]
+    network: Hyperparameters
+    kinds: tuple[type[FeatureEncoder], ...]
     head: type[Head]
     packing: Packing
 

@@ -15,7 +15,7 @@ from kerasmlp.engine.learner import Learner
 from kerasmlp.engine.observers import Observer
 from kerasmlp.engine.plan import Job, Plan
 from kerasmlp.errors import Interrupted
-from kerasmlp.model.model import Model
+from kerasmlp.predictor.predictor import Predictor
 from kerasmlp.runs.checkpoints import Checkpoint, Progress, Row
 
 Item = TypeVar("Item")
@@ -87,7 +87,7 @@ class Trainer:
         return int(max(self.cluster.exchange(max(self.signals, default=0))))
 
     def _report(self, learners: Sequence[Learner], up_to: int | None) -> None:
-        def leader() -> Model:
+        def leader() -> Predictor:
             # Of the leading kind's members, the first finished training while the kinds were compared.
             last = [learner for learner in learners if learner.network is learners[0].network][-1]
             return replace(self.plan.model, members=(last.member(last.weights()),))

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from kerasmlp.errors import UserError
-from kerasmlp.model.backend import Arrays
+from kerasmlp.predictor.backend import Arrays
 from kerasmlp.runs import files
 
 MEND = "Repeat the training command with this --model_dir to write it again."

@@ -9,8 +9,8 @@ import numpy as np
 
 from kerasmlp.console import note
 from kerasmlp.errors import UserError
-from kerasmlp.model.backend import Arrays
-from kerasmlp.model.model import prefixed, under
+from kerasmlp.predictor.backend import Arrays
+from kerasmlp.predictor.predictor import prefixed, under
 from kerasmlp.runs.archives import read_arrays, write_arrays
 
 KEPT = 2

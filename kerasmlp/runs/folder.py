@@ -16,14 +16,14 @@ from kerasmlp.data.dataset import Dataset, load
 from kerasmlp.data.earlier import Earlier
 from kerasmlp.data.splits import TEST, Splits
 from kerasmlp.errors import UserError
-from kerasmlp.model.model import Model, prefixed, under
-from kerasmlp.model.schema import Schema
-from kerasmlp.model.scores import Outcomes
+from kerasmlp.predictor.predictor import Predictor, prefixed, under
+from kerasmlp.predictor.schema import Schema
+from kerasmlp.predictor.scores import Outcomes
 from kerasmlp.runs import files
 from kerasmlp.runs.archives import read_arrays, write_arrays
 from kerasmlp.runs.results import Results
 from kerasmlp.settings.config import RUNTIME_SETTINGS, Config
-from kerasmlp.settings.recipe import Recipe
+from kerasmlp.settings.hyperparameters import Recipe
 from kerasmlp.settings.spec import as_text
 
 FORMAT_VERSION = 2
@@ -104,8 +104,8 @@ class RunFolder:
             raise UserError(f"{self.config_file} is missing or cut short. Repeat the training command to mend it.")
         return Config.from_names(values | {"model_dir": self.path})
 
-    def read_model(self) -> Model:
-        return Model.from_arrays(read_arrays(self.model_file))
+    def read_model(self) -> Predictor:
+        return Predictor.from_arrays(read_arrays(self.model_file))
 
     def read_held_out(self) -> dict[str, Outcomes]:
         arrays = read_arrays(self.held_out_file)

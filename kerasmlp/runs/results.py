@@ -3,14 +3,14 @@
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from kerasmlp.model.model import Model
-from kerasmlp.model.rows import Rows
-from kerasmlp.model.scores import Outcomes
+from kerasmlp.predictor.predictor import Predictor
+from kerasmlp.predictor.rows import Rows
+from kerasmlp.predictor.scores import Outcomes
 
 
 @dataclass(frozen=True)
 class Results:
-    model: Model
+    model: Predictor
     # The contents of metrics.json.
     metrics: dict[str, Any]
     # By split. An ensemble's validation outcomes are out of fold.

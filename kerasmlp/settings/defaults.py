@@ -7,13 +7,13 @@ from typing import Any
 
 from kerasmlp.errors import UserError
 from kerasmlp.settings.config import Config
-from kerasmlp.settings.recipe import FROM_THE_DATA, Network, Recipe
+from kerasmlp.settings.hyperparameters import FROM_THE_DATA, Hyperparameters, Recipe
 
 NETWORK_SETTINGS = tuple(
-    field.name for field in fields(Network) if field.name in Config.specs() and field.name != "time"
+    field.name for field in fields(Hyperparameters) if field.name in Config.specs() and field.name != "time"
 )
 VALIDATION_SPLIT = 0.1
-LEAST_ROWS_FOR_FOLDS = 30
+MIN_ROWS_FOR_FOLDS = 30
 Values = dict[str, Any]
 # A table's kinds of member, the most useful first. `layers` and `steps` stand for `hidden` and `epochs`.
 TABLE_KINDS: dict[str, Values] = {
@@ -57,7 +57,7 @@ class Shape:
 def count_folds(config: Config, source: str, rows: int, columns: int) -> int:
     """Return how many folds the rows that are not test rows form, or 0 for one plain split."""
     explicit = config.validation_split is not None or config.validation_data
-    if explicit or not _is_ensemble(config, source) or rows < LEAST_ROWS_FOR_FOLDS:
+    if explicit or not _is_ensemble(config, source) or rows < MIN_ROWS_FOR_FOLDS:
         return 0
     return (10, 5, 3, 3)[_size(rows, columns)] if config.effort == "high" else (5, 5, 3, 0)[_size(rows, columns)]
 
@@ -87,7 +87,7 @@ def resolve(config: Config, shape: Shape) -> Recipe:
         neutral["label_smoothing"] = 0.0
     if not shape.folds:
         neutral["patience"] = 0
-    return Recipe(tuple(Network(**kind | neutral | given) for kind in kinds), config.seed, checks_transfer=True)
+    return Recipe(tuple(Hyperparameters(**kind | neutral | given) for kind in kinds), config.seed, checks_transfer=True)
 
 
 def filled_in(config: Config, recipe: Recipe, shape: Shape) -> Config:
@@ -186,7 +186,7 @@ def _mlps_on_table(config: Config, shape: Shape) -> list[Values]:
     batch_size = config.batch_size or _batch_for(rows, 16, 16, max(256, _batch_for(rows, 128, 256, 1024)))
     optimizer = _optimizer(config, batch_size)
     count = (4, 3, 2, 1)[size] if config.effort == "high" else 1 if shape.bags else (3, 2, 1, 1)[size]
-    if config.effort == "low" or not shape.folds or rows < LEAST_ROWS_FOR_FOLDS / 2:
+    if config.effort == "low" or not shape.folds or rows < MIN_ROWS_FOR_FOLDS / 2:
         count = 1
     base = {
         "activation": "relu",

@@ -8,7 +8,7 @@ from typing import Any
 
 from kerasmlp.errors import UserError, require_extra, suggest
 from kerasmlp.settings.config import POSITIVE, RUNTIME_SETTINGS, TABLE_SETTINGS, Config
-from kerasmlp.settings.recipe import Recipe
+from kerasmlp.settings.hyperparameters import Recipe
 from kerasmlp.settings.spec import as_text, setting
 
 DEFAULT_TRIALS = 20

@@ -6,19 +6,19 @@ import numpy as np
 
 from kerasmlp.commands.export.interface import Runtime
 from kerasmlp.engine.keras_model import input_dtypes
-from kerasmlp.model.backend import Arrays
-from kerasmlp.model.calibration import probabilities
-from kerasmlp.model.columns import Numbers
-from kerasmlp.model.columns.categories import UNSEEN_LEVEL
-from kerasmlp.model.model import Model
-from kerasmlp.model.rows import Rows
-from kerasmlp.model.scores import Outcomes
-from kerasmlp.model.summary import NAMES, format_score
+from kerasmlp.predictor.backend import Arrays
+from kerasmlp.predictor.calibration import probabilities
+from kerasmlp.predictor.encoders import Numbers
+from kerasmlp.predictor.encoders.categories import UNSEEN_LEVEL
+from kerasmlp.predictor.predictor import Predictor
+from kerasmlp.predictor.rows import Rows
+from kerasmlp.predictor.scores import Outcomes
+from kerasmlp.predictor.summary import NAMES, format_score
 
 MADE_ROWS = 64
 
 
-def made_rows(model: Model) -> Rows:
+def made_rows(model: Predictor) -> Rows:
     """Rows that hold what real ones may lack: every level, an unseen level, empty text and missing numbers."""
     schema, random = model.schema, np.random.default_rng(0)
     count = MADE_ROWS + max((len(column.levels) for column in schema.columns if column.kind == "category"), default=0)
@@ -44,15 +44,15 @@ def made_rows(model: Model) -> Rows:
     return Rows.whole(schema, values.reshape(shape), texts=texts)
 
 
-def compare(model: Model, runtime: Runtime, rows: Rows) -> tuple[np.ndarray, list[Outcomes]]:
+def compare(model: Predictor, runtime: Runtime, rows: Rows) -> tuple[np.ndarray, list[Outcomes]]:
     """Each row's largest difference and, for labelled rows, the outcomes of the model and of the export.
 
     A difference is in probability, or a share of the target's standard deviation.
     """
     head, dtypes, gaps, outcomes = model.head, input_dtypes(model), [], []
     levels = [np.array([UNSEEN_LEVEL, *c.levels]) for c in model.schema.columns if c.kind == "category"]
-    for piece, prepared, outputs in model.outputs(rows):
-        given = runtime(_raw(piece, prepared, dtypes, levels)).astype(np.float64)
+    for chunk, prepared, outputs in model.outputs(rows):
+        given = runtime(_raw(chunk, prepared, dtypes, levels)).astype(np.float64)
         if model.schema.classes:
             gaps.append(np.abs(given - probabilities(outputs)).max(axis=1))
             logs = np.log(given.clip(min=1e-45))
@@ -63,12 +63,12 @@ def compare(model: Model, runtime: Runtime, rows: Rows) -> tuple[np.ndarray, lis
             gaps.append((np.abs(given - outputs) / size)[:, 0])
         if rows.targets is not None:
             outcomes.append(
-                [head.outcomes(side, piece.read_targets(), piece.read_weights()) for side in (outputs, given)]
+                [head.outcomes(side, chunk.read_targets(), chunk.read_weights()) for side in (outputs, given)]
             )
     return np.concatenate(gaps), [Outcomes.join(side) for side in zip(*outcomes, strict=True)]
 
 
-def score_change(model: Model, outcomes: list[Outcomes]) -> str:
+def score_change(model: Predictor, outcomes: list[Outcomes]) -> str:
     name = model.head.metric
     before, after = (getattr(side, name) for side in outcomes)
     change = f"{100 * (after - before):+.2f} points" if model.schema.classes else f"{after - before:+.3g}"

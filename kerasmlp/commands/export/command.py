@@ -18,20 +18,20 @@ from kerasmlp.commands.run import Run
 from kerasmlp.console import held_back, note
 from kerasmlp.engine.keras_model import input_dtypes
 from kerasmlp.errors import UserError, listing
-from kerasmlp.model.model import Model
-from kerasmlp.model.rows import Rows
+from kerasmlp.predictor.predictor import Predictor
+from kerasmlp.predictor.rows import Rows
 from kerasmlp.settings.options import ExportOptions
 
 TITLES = {"saved_model": "SavedModel", "litert": "LiteRT", "onnx": "ONNX"}
 # The largest difference that rounding explains in any row, and that int8 weights explain in the average row.
 TOLERANCE = 1e-3
 INT8_TOLERANCE = 0.05
-MOST_CHECKED_ROWS = 10_000
-MOST_CHECKED_VALUES = 10**8
+MAX_CHECKED_ROWS = 10_000
+MAX_CHECKED_VALUES = 10**8
 
 
 def export_run(run: Run, options: ExportOptions) -> str:
-    model, title = run.fitted, TITLES[options.format]
+    model, title = run.predictor, TITLES[options.format]
     if options.format != "saved_model" and (texts := _columns(model, "text")):
         raise UserError(
             f"{title} cannot split text into words, as {texts} needs. Use --format=saved_model, or train with --ignore."
@@ -55,11 +55,11 @@ def export_run(run: Run, options: ExportOptions) -> str:
     return "\n".join([*lines, f"{title} export: {path} ({size / 1000:,.0f} kB)"])
 
 
-def _columns(model: Model, kind: str) -> str:
+def _columns(model: Predictor, kind: str) -> str:
     return ", ".join(repr(column.name) for column in model.schema.columns if column.kind == kind)
 
 
-def _description(model: Model, has_float64: bool) -> Iterator[str]:
+def _description(model: Predictor, has_float64: bool) -> Iterator[str]:
     schema, dtypes = model.schema, [dtype if has_float64 else "float32" for dtype in input_dtypes(model)]
     if schema.columns:
         fine = [repr(column.name) for column, dtype in zip(schema.columns, dtypes, strict=True) if dtype == "float64"]
@@ -85,7 +85,7 @@ def _test_rows(run: Run, options: ExportOptions) -> Rows | None:
 
 
 @contextmanager
-def _converting(model: Model, options: ExportOptions) -> Iterator[None]:
+def _converting(model: Predictor, options: ExportOptions) -> Iterator[None]:
     """Drop the converters' logs, and put a failure in one line."""
     with held_back(), held_back(descriptor=1), redirect_stderr(io.StringIO()):
         try:
@@ -111,11 +111,11 @@ def _converting(model: Model, options: ExportOptions) -> Iterator[None]:
     ) from failure
 
 
-def _check(model: Model, module: ModuleType, path: Path, test: Rows | None, int8: bool) -> list[str]:
+def _check(model: Predictor, module: ModuleType, path: Path, test: Rows | None, int8: bool) -> list[str]:
     """Fail if the export answers unlike the model, and say what was compared."""
     runtime, trials, lines = module.load(model, path), {"generated": checking.made_rows(model)}, []
     if test:
-        most = min(MOST_CHECKED_ROWS, 1 + MOST_CHECKED_VALUES // math.prod(model.schema.input_shape))
+        most = min(MAX_CHECKED_ROWS, 1 + MAX_CHECKED_VALUES // math.prod(model.schema.input_shape))
         trials["test"] = test if int8 else test.sample(most)
     for kind, rows in trials.items():
         gaps, outcomes = checking.compare(model, runtime, rows)

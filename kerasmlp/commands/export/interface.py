@@ -8,9 +8,9 @@ import numpy as np
 import tensorflow as tf
 
 from kerasmlp.engine.keras_model import KerasBackend, input_dtypes, outputs_from
-from kerasmlp.model.columns import Categories, Numbers
-from kerasmlp.model.model import Model
-from kerasmlp.model.schema import Schema
+from kerasmlp.predictor.encoders import Categories, Numbers
+from kerasmlp.predictor.predictor import Predictor
+from kerasmlp.predictor.schema import Schema
 
 # A loaded export: from one array for each input of `model.keras`, in order, to its output.
 Runtime = Callable[[list[np.ndarray]], np.ndarray]
@@ -51,13 +51,13 @@ def renaming(names: list[str], new_names: list[str], reason: str) -> list[str]:
     return [f"{reason}: {', '.join(changes)}"] if changes else []
 
 
-def input_specs(model: Model, names: list[str]) -> list[tf.TensorSpec]:
+def input_specs(model: Predictor, names: list[str]) -> list[tf.TensorSpec]:
     """The inputs of `model.keras`, under `names`."""
     shape = (None, 1) if model.schema.columns else (None, *model.schema.input_shape)
     return [tf.TensorSpec(shape, dtype, name) for dtype, name in zip(input_dtypes(model), names, strict=True)]
 
 
-def origins(model: Model) -> dict[int, np.ndarray]:
+def origins(model: Predictor) -> dict[int, np.ndarray]:
     """By position among the inputs: what is subtracted from a float64 one, so that float32 holds the rest."""
     for kind in model.kinds:
         if isinstance(kind, Numbers) and kind.origin.any():
@@ -78,7 +78,7 @@ def answer(outputs: tf.Tensor, schema: Schema) -> tf.Tensor:
     return tf.sigmoid(tf.concat([-outputs, outputs], axis=1)) if outputs.shape[1] == 1 else tf.nn.softmax(outputs)
 
 
-def float32_answer(model: Model, values: tf.Tensor) -> tf.Tensor:
+def float32_answer(model: Predictor, values: tf.Tensor) -> tf.Tensor:
     """The model without strings or float64: levels come as codes, and the origins are left to the caller."""
     flat = tf.reshape(values, (-1, int(np.prod(model.schema.input_shape))))
 

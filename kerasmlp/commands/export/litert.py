@@ -14,12 +14,12 @@ from ai_edge_litert.tools import flatbuffer_utils
 from kerasmlp.commands.export import interface
 from kerasmlp.engine.keras_model import renamed
 from kerasmlp.errors import listing
-from kerasmlp.model.model import Model
+from kerasmlp.predictor.predictor import Predictor
 
 SHIFTED = "_minus_origin"
 
 
-def write(model: Model, path: Path, int8: bool = False) -> list[str]:
+def write(model: Predictor, path: Path, int8: bool = False) -> list[str]:
     """Write the export, and return what its user must know."""
     schema, (names, output) = model.schema, _names(model)
     root = tf.Module()
@@ -59,7 +59,7 @@ def write(model: Model, path: Path, int8: bool = False) -> list[str]:
     return remarks + [f"{advice}: {'; '.join(stated)}"] * bool(origins)
 
 
-def load(model: Model, path: Path) -> interface.Runtime:
+def load(model: Predictor, path: Path) -> interface.Runtime:
     runner = Interpreter(model_content=path.read_bytes()).get_signature_runner()
     (names, output), origins = _names(model), interface.origins(model)
 
@@ -79,7 +79,7 @@ def is_ours(path: Path) -> bool:
     return name == entry.Name() and name.decode().removesuffix(SHIFTED) in interface.OUTPUTS
 
 
-def _names(model: Model) -> tuple[list[str], str]:
+def _names(model: Predictor) -> tuple[list[str], str]:
     """The inputs' names and the output's. The Python runtime passes inputs to a method, as keyword arguments."""
     names = interface.input_names(model.schema)
     wanted = {"self": "self_"} | {names[position]: names[position] + SHIFTED for position in interface.origins(model)}

@@ -14,7 +14,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from kerasmlp.commands.export import interface
 from kerasmlp.engine.keras_model import renamed
-from kerasmlp.model.model import Model
+from kerasmlp.predictor.predictor import Predictor
 
 OPSET = 17
 GRAPH = "kerasmlp"
@@ -23,7 +23,7 @@ INNER = " "
 TYPES = {tf.string: TensorProto.STRING, tf.float32: TensorProto.FLOAT, tf.float64: TensorProto.DOUBLE}
 
 
-def write(model: Model, path: Path) -> list[str]:
+def write(model: Predictor, path: Path) -> list[str]:
     """Write the export, and return what its user must know."""
     schema, head, (names, output) = model.schema, model.head, _names(model)
     serve = tf.function(lambda values: interface.float32_answer(model, values), autograph=False)
@@ -50,7 +50,7 @@ def write(model: Model, path: Path) -> list[str]:
     return interface.renaming(interface.input_names(schema), names, "An ONNX input cannot share the output's name")
 
 
-def load(model: Model, path: Path) -> interface.Runtime:
+def load(model: Predictor, path: Path) -> interface.Runtime:
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     names, output = _names(model)
     return lambda inputs: session.run([output], dict(zip(names, inputs, strict=True)))[0]
@@ -60,12 +60,12 @@ def is_ours(path: Path) -> bool:
     return onnx.ModelProto.FromString(path.read_bytes()).graph.name == GRAPH
 
 
-def _names(model: Model) -> tuple[list[str], str]:
+def _names(model: Predictor) -> tuple[list[str], str]:
     output = interface.output_name(model.schema)
     return renamed(interface.input_names(model.schema), {output: output}), output
 
 
-def _entry(model: Model, names: list[str], values: str) -> Iterator[onnx.NodeProto]:
+def _entry(model: Predictor, names: list[str], values: str) -> Iterator[onnx.NodeProto]:
     """The nodes from the raw inputs to the network's one input, `values`."""
     parts = list(names)
     for index, origin in interface.origins(model).items():

@@ -9,12 +9,12 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from kerasmlp.commands.export import interface
 from kerasmlp.engine.keras_model import build
-from kerasmlp.model.model import Model
+from kerasmlp.predictor.predictor import Predictor
 
 SIGNATURE = tf.saved_model.DEFAULT_SERVING_SIGNATURE_DEF_KEY
 
 
-def write(model: Model, path: Path) -> list[str]:
+def write(model: Predictor, path: Path) -> list[str]:
     """Write the export, and return what its user must know."""
     schema, (network, blocks) = model.schema, build(model)
     names = interface.input_names(schema)
@@ -40,7 +40,7 @@ def write(model: Model, path: Path) -> list[str]:
     return interface.renaming(names, arguments, "Serving takes the columns' own names, and tf.saved_model.load these")
 
 
-def load(model: Model, path: Path) -> interface.Runtime:
+def load(model: Predictor, path: Path) -> interface.Runtime:
     """Load the export as TensorFlow Serving does: into a session, by its signature's definition."""
     with tf.Graph().as_default():
         session = tf.compat.v1.Session(config=tf.compat.v1.ConfigProto(device_count={"GPU": 0}))

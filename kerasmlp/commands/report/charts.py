@@ -12,13 +12,13 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from PIL import Image
 
 from kerasmlp.commands.report.measures import Reliability
-from kerasmlp.model.scores import Curve, Outcomes
+from kerasmlp.predictor.scores import Curve, Outcomes
 
 BLUE, ORANGE, GREY, PALE = "#2563c9", "#d9730d", "#667085", "#e6e9ee"
 SIZE = (4.8, 3.1)
 SHARE_LIMITS = (-0.02, 1.02)
-MOST_POINTS = 3000
-MOST_CELLS = 200
+MAX_POINTS = 3000
+MAX_CELLS = 200
 THUMBNAIL_SIZE = (96, 96)
 
 
@@ -66,9 +66,9 @@ def by_threshold(curve: Curve, suggested: float | None) -> str:
 
 
 def scatter(x: np.ndarray, y: np.ndarray, labels: tuple[str, str], slope: float) -> str:
-    """At most MOST_POINTS of the points, around the line on which they would ideally lie."""
+    """At most MAX_POINTS of the points, around the line on which they would ideally lie."""
     axes = _axes(*labels)
-    some = np.random.default_rng(0).permutation(len(x))[:MOST_POINTS]
+    some = np.random.default_rng(0).permutation(len(x))[:MAX_POINTS]
     axes.scatter(x[some], y[some], s=12, color=BLUE, alpha=0.7 if len(x) < 300 else 0.25, lw=0, rasterized=True)
     middle = float(np.median(x))
     axes.axline((middle, slope * middle), slope=slope, color=GREY, linestyle="--", linewidth=1)
@@ -77,7 +77,7 @@ def scatter(x: np.ndarray, y: np.ndarray, labels: tuple[str, str], slope: float)
 
 def confusion_overview(outcomes: Outcomes, classes: int) -> str:
     axes = _axes("predicted class, by position", "actual class, by position", (4.8, 4.0))
-    cells, limits = min(classes, MOST_CELLS), [(0, classes)] * 2
+    cells, limits = min(classes, MAX_CELLS), [(0, classes)] * 2
     counts = np.histogram2d(outcomes.targets, outcomes.predicted, cells, limits, weights=outcomes.weights)[0]
     shares = counts / np.maximum(1e-300, counts.sum(axis=1, keepdims=True))
     extent = (0.5, classes + 0.5, classes + 0.5, 0.5)

@@ -7,8 +7,8 @@ import numpy as np
 from kerasmlp.commands.run import Run
 from kerasmlp.console import note
 from kerasmlp.errors import RunError, UserError
-from kerasmlp.model.rows import Rows
-from kerasmlp.model.scores import Outcomes, Scores
+from kerasmlp.predictor.rows import Rows
+from kerasmlp.predictor.scores import Outcomes, Scores
 from kerasmlp.settings.config import IN_MEMORY
 from kerasmlp.settings.options import ReportOptions
 
@@ -33,7 +33,7 @@ def gather(run: Run, options: ReportOptions) -> Evidence:
     if options.test_data:
         rows = run.read_labelled(options.test_data, options)
         outcomes = run.outcomes(rows)
-        return Evidence(run, validation, "test", outcomes, run.fitted.score(outcomes), rows.read_clusters(), rows)
+        return Evidence(run, validation, "test", outcomes, run.predictor.score(outcomes), rows.read_clusters(), rows)
     clusters = run.folder.read_clusters().get(split) if run.schema.group or run.schema.time else None
     evidence = Evidence(run, validation, split, stored.get(split), run.metrics[split], clusters)
     if not stored or run.schema.source == "sparse":

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kerasmlp.model.scores import Outcomes, ranking_scores
+from kerasmlp.predictor.scores import Outcomes, ranking_scores
 
 Z_95 = 1.959964
 # Student's t for 95%, as a series in 1 / degrees of freedom (Abramowitz and Stegun, 26.7.5, and one more term).

@@ -14,15 +14,15 @@ from kerasmlp.commands.report import charts, measures
 from kerasmlp.commands.report.diagnosis import diagnose
 from kerasmlp.commands.report.evidence import Evidence
 from kerasmlp.commands.run import Run
-from kerasmlp.model import intervals, summary, views
-from kerasmlp.model.importance import permutation_importance
-from kerasmlp.model.model import Model
-from kerasmlp.model.rows import Rows
-from kerasmlp.model.scores import Curve, Outcomes, class_figures
-from kerasmlp.model.thresholds import choose_threshold
+from kerasmlp.predictor import intervals, summary, views
+from kerasmlp.predictor.importance import permutation_importance
+from kerasmlp.predictor.predictor import Predictor
+from kerasmlp.predictor.rows import Rows
+from kerasmlp.predictor.scores import Curve, Outcomes, class_figures
+from kerasmlp.predictor.thresholds import choose_threshold
 
 Section = dict[str, Any]
-MOST_CLASSES, MOST_PAIRS, MOST_COLUMNS, MOST_PICTURES = 26, 12, 20, 20
+MAX_CLASSES, MAX_PAIRS, MAX_COLUMNS, MAX_PICTURES = 26, 12, 20, 20
 COVERAGE = 0.9
 # The one line of the account that quotes a feature's cells. The page keeps its title.
 QUOTED_LEVELS = re.compile(r"^(Separate levels [^:]*):.*", re.DOTALL)
@@ -30,7 +30,7 @@ QUOTED_LEVELS = re.compile(r"^(Separate levels [^:]*):.*", re.DOTALL)
 
 def render(evidence: Evidence) -> str:
     run, outcomes, rows = evidence.run, evidence.outcomes, evidence.rows
-    model, schema = run.fitted, run.schema
+    model, schema = run.predictor, run.schema
     sections: dict[str, Any] = {"curves": _curves(run), "layers": model_tables(model)}
     sections["account"] = [QUOTED_LEVELS.sub(r"\1: training printed them.", line) for line in schema.account]
     if schema.has_pictures:
@@ -48,7 +48,7 @@ def render(evidence: Evidence) -> str:
         if schema.task == "binary":
             sections["thresholds"] = _thresholds(outcomes, evidence.validation)
         if rows and schema.has_pictures:
-            worst = outcomes.worst(MOST_PICTURES)
+            worst = outcomes.worst(MAX_PICTURES)
             pictures = map(charts.picture, views.row_pictures(rows[worst]) if len(worst) else ())
             sections["mistakes"] = list(zip(pictures, *views.answers(model, outcomes[worst]), strict=True))
         elif rows and schema.source != "sparse":
@@ -56,7 +56,7 @@ def render(evidence: Evidence) -> str:
     loader = jinja2.PackageLoader("kerasmlp.commands.report", ".")
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.globals |= {"summary": summary, "format_score": summary.format_score, "quote": shlex.quote}
-    environment.globals |= {"format_count": views.format_count, "MOST_POINTS": charts.MOST_POINTS}
+    environment.globals |= {"format_count": views.format_count, "MAX_POINTS": charts.MAX_POINTS}
     return environment.get_template("page.html").render(vars(evidence) | sections)
 
 
@@ -70,18 +70,18 @@ def _curves(run: Run) -> Section:
 
 def _classes(outcomes: Outcomes, names: tuple) -> Section:
     """The confusion matrix: whole, or for many classes a picture of it and its largest mistakes by name."""
-    if len(names) <= MOST_CLASSES:
-        return {"matrix": views.confusion(outcomes, len(names), MOST_CLASSES)[1].tolist()}
+    if len(names) <= MAX_CLASSES:
+        return {"matrix": views.confusion(outcomes, len(names), MAX_CLASSES)[1].tolist()}
     wrong = outcomes[outcomes.predicted != outcomes.targets]
     pairs, positions = np.unique(np.column_stack([wrong.targets, wrong.predicted]), axis=0, return_inverse=True)
     counts = np.bincount(positions.ravel(), wrong.weights)
-    largest = np.argsort(-counts, kind="stable")[:MOST_PAIRS]
+    largest = np.argsort(-counts, kind="stable")[:MAX_PAIRS]
     lines = [(names[pairs[i, 0]], names[pairs[i, 1]], views.format_count(counts[i])) for i in largest]
     overview = charts.confusion_overview(outcomes, len(names))
     return {"overview": overview, "pairs": [("actual", "predicted", "examples"), *lines]}
 
 
-def _calibration(outcomes: Outcomes, clusters: np.ndarray | None, model: Model) -> Section:
+def _calibration(outcomes: Outcomes, clusters: np.ndarray | None, model: Predictor) -> Section:
     binary, temperature = model.head.width == 1, model.head.temperature
     after = measures.reliability(outcomes, clusters, binary)
     before = measures.reliability(outcomes, None, binary, calibrated=False) if temperature != 1 else None
@@ -109,10 +109,10 @@ def _residuals(outcomes: Outcomes) -> dict[str, str]:
     }
 
 
-def _coverage(model: Model, rows: Rows) -> Section | None:
+def _coverage(model: Predictor, rows: Rows) -> Section | None:
     if len(model.conformal) * (1 - COVERAGE) < COVERAGE:
         return None
-    rows = rows.counted().sample(intervals.MOST_ROWS)
+    rows = rows.counted().sample(intervals.MAX_ROWS)
     low, high = np.hstack(
         [intervals.interval(model, inputs, y[:, 0], COVERAGE) for _, inputs, y in model.outputs(rows)]
     )
@@ -122,18 +122,18 @@ def _coverage(model: Model, rows: Rows) -> Section | None:
 
 
 def _importance(run: Run, rows: Rows, split: str) -> list[tuple[str, float]]:
-    model = run.fitted
+    model = run.predictor
     if split == "validation" and "folds" in run.metrics[split]:
         # Each of these rows trained all members but its own fold's.
         model, rows = model.of_fold(0), replace(rows, index=run.folder.read_splits().validation(0))
-    return list(permutation_importance(model, rows).items())[:MOST_COLUMNS]
+    return list(permutation_importance(model, rows).items())[:MAX_COLUMNS]
 
 
-def _weights(model: Model) -> list[tuple[str, Any]]:
+def _weights(model: Predictor) -> list[tuple[str, Any]]:
     """The linear model's templates, or those of the hidden units that weigh most on the next layer."""
     kernel, *later = model.members[0].kernels.values()
     units, captions = np.arange(kernel.shape[1]), model.schema.classes[-model.head.width :] or ("prediction",)
     if later:
         units = np.argsort(-np.linalg.norm(kernel, axis=0) * np.linalg.norm(later[0], axis=1))
         captions = tuple(f"unit {unit}" for unit in units)
-    return list(zip(map(charts.picture, views.weight_pictures(model, units[:MOST_PICTURES])), captions, strict=False))
+    return list(zip(map(charts.picture, views.weight_pictures(model, units[:MAX_PICTURES])), captions, strict=False))

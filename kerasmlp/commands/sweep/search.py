@@ -18,14 +18,14 @@ from kerasmlp.console import format_table, note
 from kerasmlp.data.dataset import Dataset
 from kerasmlp.engine.interruption import deferred_signals
 from kerasmlp.errors import Interrupted, RunError, UserError
-from kerasmlp.model.summary import NAMES, format_result, format_score, headline
+from kerasmlp.predictor.summary import NAMES, format_result, format_score, headline
 from kerasmlp.runs.folder import identity
 from kerasmlp.settings.config import Config
 from kerasmlp.settings.defaults import VALIDATION_SPLIT, count_folds, resolve
 from kerasmlp.settings.search_space import Space, SweepOptions, default_space, parse_space, spelled, variants, varied
 from kerasmlp.settings.spec import as_text
 
-MOST_ROWS = 20
+MAX_ROWS = 20
 
 
 def sweep(options: SweepOptions) -> str:
@@ -160,7 +160,7 @@ def _ranking(trials: list[Trial]) -> str:
     names, figures = list(trials[0].values), list(ranked(trials)[0].scores)
     rows = [["rank", "trial", *names, *(NAMES.get(name, "validation loss") for name in figures)]]
     for rank, trial in enumerate(ranked(trials), 1):
-        if rank <= MOST_ROWS or trial.number == 1:
+        if rank <= MAX_ROWS or trial.number == 1:
             scores = [format_score(name, trial.scores.get(name)) for name in figures]
             values = [trial.values[name] for name in names]
             rows.append(["failed" if trial.failure else str(rank), str(trial.number), *values, *scores])

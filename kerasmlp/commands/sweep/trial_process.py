@@ -26,7 +26,7 @@ from kerasmlp.engine.startup import start_tensorflow
 from kerasmlp.errors import Diverged, RunError, UserError
 from kerasmlp.settings.config import Config
 
-MOST_GROWTH = 1.25
+MAX_GROWTH = 1.25
 # Set in the child alone.
 _dataset: Dataset
 
@@ -51,7 +51,7 @@ class TrialProcess:
             raise RunError("The process that trains was killed, perhaps for lack of memory.") from None
         used = self.child.memory_info().rss
         self.first_used: int = self.first_used or used
-        if used > MOST_GROWTH * self.first_used:
+        if used > MAX_GROWTH * self.first_used:
             self.close()
         return result
 

@@ -22,8 +22,8 @@ from kerasmlp.data.pictures.pixels import File
 from kerasmlp.data.sources import PICTURE_SUFFIXES
 from kerasmlp.data.targets import encode_targets, infer_task
 from kerasmlp.errors import UserError, listing
-from kerasmlp.model.rows import WINDOW_BYTES, Rows, spool
-from kerasmlp.model.schema import Label, Schema
+from kerasmlp.predictor.rows import WINDOW_BYTES, Rows, spool
+from kerasmlp.predictor.schema import Label, Schema
 from kerasmlp.settings.config import Config, Reading
 
 SPLIT_NAMES = {"train", "training", "test", "testing", "val", "valid", "validation"}
@@ -70,8 +70,8 @@ def read_inputs(source: Any, schema: Schema, reading: Reading, keep: Sequence[st
 
 
 def _rows(files: Sequence[File], targets: np.ndarray, schema: Schema) -> Rows:
-    pieces = (piece.values for piece in _for_model(files, schema))
-    return Rows.whole(schema, spool(pieces, np.uint8, (len(files), *schema.input_shape)), targets)
+    chunks = (chunk.values for chunk in _for_model(files, schema))
+    return Rows.whole(schema, spool(chunks, np.uint8, (len(files), *schema.input_shape)), targets)
 
 
 def _listed(source: Any) -> list[File]:
@@ -122,9 +122,9 @@ def _decode(files: Sequence[File], schema: Schema, read: Callable[[File], np.nda
     size = int(np.clip(WINDOW_BYTES // math.prod(schema.input_shape), 1, MAX_FILES_AT_ONCE))
     with ThreadPoolExecutor(min(MAX_THREADS, os.cpu_count() or 1)) as pool:
         for start in range(0, len(files), size):
-            piece = files[start : start + size]
-            names = np.array([pixels.name(file) for file in piece], object)
-            yield Rows.whole(schema, np.stack(list(pool.map(read, piece))), kept={"file": names})
+            chunk = files[start : start + size]
+            names = np.array([pixels.name(file) for file in chunk], object)
+            yield Rows.whole(schema, np.stack(list(pool.map(read, chunk))), kept={"file": names})
 
 
 def _labelled_files(folder: Path, classes: Sequence[Label]) -> tuple[list[Path], np.ndarray]:

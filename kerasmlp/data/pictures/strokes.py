@@ -10,11 +10,11 @@ import numpy as np
 from PIL import Image, ImageFilter
 
 from kerasmlp.data.pictures import pixels
-from kerasmlp.model.schema import Strokes
+from kerasmlp.predictor.schema import Strokes
 
 WORKING_SIDE = 640
-LEAST_WORKING_SIDE = 160
-LEAST_TRAINING_SIDE = 16
+MIN_WORKING_SIDE = 160
+MIN_TRAINING_SIDE = 16
 # The share by which ink must be darker than its paper.
 FAINTEST_INK = 0.08
 # Marks are told apart on a grid of this many cells a side, so a small gap in a stroke does not split it.
@@ -27,7 +27,7 @@ def measure(sample: np.ndarray) -> Strokes | None:
     """Return the form of the sample's pictures if nearly all are grey strokes of one size, centred on one ground."""
     if sample.ndim == 4 and (sample == sample[..., :1]).all():
         sample = sample[..., 0]
-    if sample.ndim != 3 or min(sample.shape[1:]) < LEAST_TRAINING_SIDE:
+    if sample.ndim != 3 or min(sample.shape[1:]) < MIN_TRAINING_SIDE:
         return None
     ground = float(np.median(sample[:, [0, -1]]))
     level = float(np.median(sample.max(axis=(1, 2)) if ground < 128 else sample.min(axis=(1, 2))))
@@ -63,7 +63,7 @@ def _is_placed(ink: np.ndarray, form: Strokes) -> bool:
 
 def find(picture: Image.Image) -> np.ndarray | None:
     """Return the mask of the picture's strokes, cropped to them, or None if it has none."""
-    side = int(np.clip(max(picture.size), LEAST_WORKING_SIDE, WORKING_SIDE))
+    side = int(np.clip(max(picture.size), MIN_WORKING_SIDE, WORKING_SIDE))
     size = np.maximum(1, np.array(picture.size) * side // max(picture.size))
     grey = picture.convert("L").resize(tuple(size), Image.Resampling.BICUBIC).filter(ImageFilter.GaussianBlur(0.7))
     levels = _with_dark_ink(grey)

@@ -16,8 +16,8 @@ from kerasmlp.data.arrays import described
 from kerasmlp.data.pictures.cache import cached
 from kerasmlp.data.targets import infer_task
 from kerasmlp.errors import RunError, UserError
-from kerasmlp.model.rows import Rows
-from kerasmlp.model.schema import Label, Schema, Task
+from kerasmlp.predictor.rows import Rows
+from kerasmlp.predictor.schema import Label, Schema, Task
 from kerasmlp.settings.config import Config
 
 # name[/config][:version]. Names with a namespace are left out, because tfds looks them up on the network.

@@ -7,7 +7,7 @@ from kerasmlp.data.tables.dates import LOCAL, SEVERAL
 from kerasmlp.data.tables.kinds import Feature
 from kerasmlp.data.tables.table import Table, fold
 from kerasmlp.errors import listing
-from kerasmlp.model.schema import Column, Label, Schema
+from kerasmlp.predictor.schema import Column, Label, Schema
 
 TITLES = {"number": "Numbers", "date": "Dates", "time": "Times of day", "category": "Categories (levels)"}
 ORDERS = {"dmy": "day first", "mdy": "month first"}

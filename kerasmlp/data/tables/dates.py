@@ -12,7 +12,7 @@ import pyarrow as pa
 from kerasmlp.data.tables.cells import NO_VALUE, distinct, is_text, to_floats
 from kerasmlp.data.tables.table import Table
 from kerasmlp.errors import UserError
-from kerasmlp.model.schema import Column
+from kerasmlp.predictor.schema import Column
 
 EPOCH = datetime(1970, 1, 1)
 DAY = timedelta(days=1)

@@ -14,7 +14,7 @@ from kerasmlp.data.tables.dates import is_date, is_time, read_dates, read_times
 from kerasmlp.data.tables.numbers import is_number, plain_numbers, read_numbers
 from kerasmlp.data.tables.table import Table, flag_for
 from kerasmlp.data.targets import are_padded_codes
-from kerasmlp.model.schema import Column
+from kerasmlp.predictor.schema import Column
 
 SAMPLE = 1000
 ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|zip|zip_?code|post_?code)$)|[a-z](Id|ID)$|^Unnamed: 0$")

@@ -4,13 +4,13 @@ import numpy as np
 
 from kerasmlp.data.tables.table import flag_for
 from kerasmlp.errors import listing
-from kerasmlp.model.rows import Rows
+from kerasmlp.predictor.rows import Rows
 
 # With fewer rows, chance alone gives exact fits.
 MIN_ROWS = 50
 SAMPLE_ROWS = 2000
 SAMPLE_CELLS = 4_000_000
-MOST_COLUMNS = 3
+MAX_COLUMNS = 3
 TOLERANCE = 1e-3
 
 
@@ -51,14 +51,14 @@ def _maps_to(values: np.ndarray, targets: np.ndarray, ordered: bool) -> bool:
 
 
 def _linear_terms(features: np.ndarray, targets: np.ndarray) -> list[int]:
-    """Return at most MOST_COLUMNS columns of which the targets are a linear function, by forward selection."""
+    """Return at most MAX_COLUMNS columns of which the targets are a linear function, by forward selection."""
     features = np.nan_to_num(features)
     features, targets = features - features.mean(0), targets - targets.mean()
     sizes, allowed = np.linalg.norm(features, axis=0), TOLERANCE * np.linalg.norm(targets)
     unexplained, residual = features.copy(), targets.copy()
     chosen: list[int] = []
     # Extra steps let the search recover from a wrong first choice, whose weight then comes out as 0.
-    for _ in range(min(2 * MOST_COLUMNS, features.shape[1])):
+    for _ in range(min(2 * MAX_COLUMNS, features.shape[1])):
         norms = np.linalg.norm(unexplained, axis=0)
         norms[norms <= 1e-6 * sizes] = np.inf
         chosen.append(int(np.argmax(np.abs(residual @ unexplained) / norms)))
@@ -68,5 +68,5 @@ def _linear_terms(features: np.ndarray, targets: np.ndarray) -> list[int]:
         if np.linalg.norm(residual) < allowed:
             weights = np.linalg.lstsq(features[:, chosen], targets)[0]
             needed = sorted(i for i, weight in zip(chosen, weights, strict=True) if abs(weight) * sizes[i] > allowed)
-            return needed if len(needed) <= MOST_COLUMNS else []
+            return needed if len(needed) <= MAX_COLUMNS else []
     return []

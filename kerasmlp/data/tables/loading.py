@@ -21,8 +21,8 @@ from kerasmlp.data.tables.roles import ROLES, find_totals, given_labels, present
 from kerasmlp.data.tables.table import Table, fold
 from kerasmlp.data.targets import encode_targets, infer_task
 from kerasmlp.errors import UserError, listing, suggest
-from kerasmlp.model.rows import Rows
-from kerasmlp.model.schema import Schema
+from kerasmlp.predictor.rows import Rows
+from kerasmlp.predictor.schema import Schema
 from kerasmlp.settings.config import Config
 
 POSITION = re.compile(r"-?[0-9]+")

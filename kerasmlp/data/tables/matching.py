@@ -15,25 +15,25 @@ from kerasmlp.data.tables.roles import ROLES, find_totals, given_labels, present
 from kerasmlp.data.tables.table import Table, fold, unnamed
 from kerasmlp.data.targets import encode_targets
 from kerasmlp.errors import UserError, listing, suggest
-from kerasmlp.model.rows import Rows
-from kerasmlp.model.schema import Column, Schema
+from kerasmlp.predictor.rows import Rows
+from kerasmlp.predictor.schema import Column, Schema
 from kerasmlp.settings.config import Reading
 
 
 def read_inputs(source: Any, schema: Schema, reading: Reading, keep: Sequence[str] = ()) -> Iterator[Rows]:
-    """Yield the features of every row in order, a piece at a time."""
+    """Yield the features of every row in order, a chunk at a time."""
     form, copied, expected = schema, {}, _expected(schema)
     positions: list[int] = []
-    for piece in read_pieces(source, reading, expected):
+    for chunk in read_pieces(source, reading, expected):
         if not positions:
-            named = _named(piece, schema, [column.name for column in schema.columns])
+            named = _named(chunk, schema, [column.name for column in schema.columns])
             positions = _positions(named, schema, [column.name for column in schema.columns])
             copied = {name: find_kept(named, name) for name in keep}
-        features = _read_columns(piece, positions, form.columns, form)
-        # What one piece showed of its form holds for the next.
+        features = _read_columns(chunk, positions, form.columns, form)
+        # What one chunk showed of its form holds for the next.
         form = replace(form, columns=tuple(feature.column for feature in features))
-        yield as_rows(schema, features, kept={name: piece.columns[index] for name, index in copied.items()})
-    if totals := find_totals(piece, expected.levels):
+        yield as_rows(schema, features, kept={name: chunk.columns[index] for name, index in copied.items()})
+    if totals := find_totals(chunk, expected.levels):
         console.note(str(totals))
 
 

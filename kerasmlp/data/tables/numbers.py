@@ -22,7 +22,7 @@ from kerasmlp.data.tables.cells import (
     to_text,
 )
 from kerasmlp.data.tables.table import Table
-from kerasmlp.model.schema import Column
+from kerasmlp.predictor.schema import Column
 
 MARKS = {"point": ".", "comma": ","}
 PLAIN = r"[+-]?(?:[0-9]+(?:[{0}][0-9]*)?|[{0}][0-9]+)(?:[eE][+-]?[0-9]+)?"

@@ -1,4 +1,4 @@
-"""Opening a file, a folder of Parquet parts or a table in memory as pieces of a `Table`."""
+"""Opening a file, a folder of Parquet parts or a table in memory as chunks of a `Table`."""
 
 import csv
 import io
@@ -35,12 +35,12 @@ FORMATS = "A table is delimited text, JSON Lines, Parquet or a workbook."
 
 def read_pieces(source: Any, reading: Reading, expected: Expected) -> Iterator[Table]:
     is_path, rows = isinstance(source, Path), 0
-    for piece in _read_path(source, reading, expected) if is_path else read_memory(source, reading):
-        if len(piece.names) > MAX_COLUMNS + 1:
-            raise UserError(f"{piece.title} has {len(piece.names):,} columns; the limit is {MAX_COLUMNS:,} features.")
-        if piece.columns and len(piece.columns[0]):
-            count = len(piece.columns[0])
-            yield piece if len(piece) else replace(piece, places=rows + 1 + np.arange(count))
+    for chunk in _read_path(source, reading, expected) if is_path else read_memory(source, reading):
+        if len(chunk.names) > MAX_COLUMNS + 1:
+            raise UserError(f"{chunk.title} has {len(chunk.names):,} columns; the limit is {MAX_COLUMNS:,} features.")
+        if chunk.columns and len(chunk.columns[0]):
+            count = len(chunk.columns[0])
+            yield chunk if len(chunk) else replace(chunk, places=rows + 1 + np.arange(count))
             rows += count
     if not rows:
         raise UserError(f"{source if is_path else 'The table'} has no rows.")
@@ -48,19 +48,19 @@ def read_pieces(source: Any, reading: Reading, expected: Expected) -> Iterator[T
 
 def read_whole(source: Any, reading: Reading, expected: Expected) -> Table:
     chunks, places, rows = [], [], 0
-    for piece in read_pieces(source, reading, expected):
-        rows += len(piece)
-        if rows > MAX_ROWS or rows * len(piece.names) > MAX_CELLS:
+    for chunk in read_pieces(source, reading, expected):
+        rows += len(chunk)
+        if rows > MAX_ROWS or rows * len(chunk.names) > MAX_CELLS:
             raise UserError(
-                f"{piece.title} is over the limit of {MAX_ROWS:,} rows or {MAX_CELLS:,} cells. Take a sample."
+                f"{chunk.title} is over the limit of {MAX_ROWS:,} rows or {MAX_CELLS:,} cells. Take a sample."
             )
-        chunks.append(list(piece.columns))
-        places.append(piece.places)
+        chunks.append(list(chunk.columns))
+        places.append(chunk.places)
     if len(chunks) == 1:
-        return piece
-    # Popping frees each column's pieces as soon as they are joined.
-    columns = [pa.concat_arrays([chunk.pop() for chunk in chunks]) for _ in piece.names]
-    return replace(piece, columns=columns[::-1], places=np.concatenate(places))
+        return chunk
+    # Popping frees each column's chunks as soon as they are joined.
+    columns = [pa.concat_arrays([chunk.pop() for chunk in chunks]) for _ in chunk.names]
+    return replace(chunk, columns=columns[::-1], places=np.concatenate(places))
 
 
 def _read_path(path: Path, reading: Reading, expected: Expected) -> Iterator[Table]:

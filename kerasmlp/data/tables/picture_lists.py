@@ -14,8 +14,8 @@ from kerasmlp.data.tables.matching import find_kept, read_all
 from kerasmlp.data.tables.opening import read_whole
 from kerasmlp.data.tables.table import Table, fold
 from kerasmlp.errors import UserError
-from kerasmlp.model.rows import Rows
-from kerasmlp.model.schema import Column, Schema
+from kerasmlp.predictor.rows import Rows
+from kerasmlp.predictor.schema import Column, Schema
 from kerasmlp.settings.config import Config, Reading
 
 
@@ -50,10 +50,10 @@ def read_labelled(path: Any, schema: Schema, reading: Reading) -> Rows:
 def read_inputs(path: Any, schema: Schema, reading: Reading, keep: Sequence[str] = ()) -> Iterator[Rows]:
     table, index = _open(path, schema, reading)
     copied, start = {name: table.columns[find_kept(table, name)] for name in keep}, 0
-    for piece in reader("pictures").read_inputs(_files(path, table, index, np.arange(len(table))), schema, reading):
+    for chunk in reader("pictures").read_inputs(_files(path, table, index, np.arange(len(table))), schema, reading):
         kept = {"file": table.columns[index]} | copied
-        yield replace(piece, kept={name: cells[start : start + len(piece)] for name, cells in kept.items()})
-        start += len(piece)
+        yield replace(chunk, kept={name: cells[start : start + len(chunk)] for name, cells in kept.items()})
+        start += len(chunk)
 
 
 def _open(path: Any, schema: Schema, reading: Reading) -> tuple[Table, int]:

@@ -13,7 +13,7 @@ from kerasmlp.data.tables.frames import to_arrow
 from kerasmlp.data.tables.kinds import Feature
 from kerasmlp.data.tables.table import Table
 from kerasmlp.errors import UserError
-from kerasmlp.model.schema import Label
+from kerasmlp.predictor.schema import Label
 
 TOTAL = re.compile(r"((grand |sub)?totals?|sum):?", re.IGNORECASE)
 # Each flag, and the kind of column that it takes if there is only one.

@@ -19,7 +19,7 @@ MAX_COLUMNS = 20_000
 
 @dataclass(frozen=True)
 class Table:
-    """A table, or a piece of one. A text file's columns are all text."""
+    """A table, or a chunk of one. A text file's columns are all text."""
 
     title: str
     names: tuple[str, ...]

@@ -43,7 +43,7 @@ def read_text(text: TextIO, sample: list[str], title: str, reading: Reading, exp
     start = rows[top].end if has_header else rows[top].line - 1 if top else 0
     blocks = _blocks(table, text, "".join(sample[start:]), start, delimiter)
     # A lone cell that is empty is a missing value, but spreadsheets pad wider tables with empty rows.
-    yield from blocks if width == 1 else _without_blank_rows(replace(piece, delimiter=delimiter) for piece in blocks)
+    yield from blocks if width == 1 else _without_blank_rows(replace(chunk, delimiter=delimiter) for chunk in blocks)
 
 
 def _blocks(table: Table, text: TextIO, block: str, line: int, delimiter: str) -> Iterator[Table]:
@@ -99,18 +99,18 @@ def _check_width(row: Row, delimiter: str, width: int) -> None:
         )
 
 
-def _without_blank_rows(pieces: Iterator[Table]) -> Iterator[Table]:
+def _without_blank_rows(chunks: Iterator[Table]) -> Iterator[Table]:
     skipped = 0
-    for piece in pieces:
-        filled = np.zeros(len(piece), bool)
-        for cells in piece.columns:
+    for chunk in chunks:
+        filled = np.zeros(len(chunk), bool)
+        for cells in chunk.columns:
             filled |= to_numpy(pc.binary_length(pc.utf8_trim_whitespace(cells))) > 0
             if filled.all():
                 break
         else:
             skipped += int((~filled).sum())
-            columns = [cells.filter(from_numpy(filled)) for cells in piece.columns]
-            piece = replace(piece, columns=columns, places=piece.places[filled])
-        yield piece
+            columns = [cells.filter(from_numpy(filled)) for cells in chunk.columns]
+            chunk = replace(chunk, columns=columns, places=chunk.places[filled])
+        yield chunk
     if skipped:
-        console.note(f"{piece.title}: passed over {skipped:,} empty {'rows' if skipped > 1 else 'row'}.")
+        console.note(f"{chunk.title}: passed over {skipped:,} empty {'rows' if skipped > 1 else 'row'}.")

@@ -60,9 +60,9 @@ def read_json(opened: Opener, title: str, reading: Reading) -> Iterator[Table]:
     if all(kinds <= {dict, list} for kinds in types.values()):
         raise UserError(f"{title} is nested JSON. Save it as JSON Lines, with one flat object a row.")
     records = _records(opened, title)
-    while piece := list(islice(records, piece_rows(len(types)))):
-        columns = [from_values([record.get(key) for _, record in piece], kinds) for key, kinds in types.items()]
-        places = np.array([line for line, _ in piece])
+    while chunk := list(islice(records, piece_rows(len(types)))):
+        columns = [from_values([record.get(key) for _, record in chunk], kinds) for key, kinds in types.items()]
+        places = np.array([line for line, _ in chunk])
         yield Table(title, column_names(list(types)), reading, columns, places, "record")
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from kerasmlp.model.views import format_count, shades
+from kerasmlp.predictor.views import format_count, shades
 
 # In pixels.
 TILE, GAP, LINE, CELL, NAME_WIDTH = 56, 4, 14, 32, 70

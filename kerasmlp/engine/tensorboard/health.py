@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from kerasmlp.model import calibration
-from kerasmlp.model.backend import ACTIVATIONS, Backend, Tensor
-from kerasmlp.model.model import Model
-from kerasmlp.model.network import forward
-from kerasmlp.model.rows import Rows
+from kerasmlp.predictor import calibration
+from kerasmlp.predictor.backend import ACTIVATIONS, Backend, Tensor
+from kerasmlp.predictor.network import forward
+from kerasmlp.predictor.predictor import Predictor
+from kerasmlp.predictor.rows import Rows
 
 STEP = 1e-5
 
 
 class _KeepingSlopes(Backend):
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Predictor) -> None:
         self.arrays, self.slopes = model.members[0].arrays, list[np.ndarray]()
 
     def activate(self, activation: str, values: Tensor) -> Tensor:
@@ -21,7 +21,7 @@ class _KeepingSlopes(Backend):
 
 
 @np.errstate(all="ignore")
-def health(model: Model, rows: Rows) -> dict[str, float]:
+def health(model: Predictor, rows: Rows) -> dict[str, float]:
     """Figures of the first member on `rows`. The gradient is that of the mean loss, for the Dense layers."""
     member, head, backend = model.members[0], model.head, _KeepingSlopes(model)
     *inputs, raw = forward(backend, model.kinds, model.prepare(rows), member.activation)

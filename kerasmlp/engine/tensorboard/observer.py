@@ -13,17 +13,17 @@ from kerasmlp.engine.plan import Plan
 from kerasmlp.engine.tensorboard import drawings, summaries
 from kerasmlp.engine.tensorboard.health import health
 from kerasmlp.engine.tensorboard.summaries import Summary, histogram, image, scalar, table
-from kerasmlp.model import views
-from kerasmlp.model.model import Model
-from kerasmlp.model.rows import Rows
-from kerasmlp.model.scores import Outcomes
+from kerasmlp.predictor import views
+from kerasmlp.predictor.predictor import Predictor
+from kerasmlp.predictor.rows import Rows
+from kerasmlp.predictor.scores import Outcomes
 from kerasmlp.runs.checkpoints import Row
 from kerasmlp.runs.results import Results
 from kerasmlp.settings.config import Config
 
 INSPECTIONS = 6
 SAMPLE_ROWS, PROJECTED_ROWS = 256, 500
-MOST_UNITS, MOST_TEMPLATES, MOST_CLASSES, MOST_MISTAKES = 18, 100, 20, 18
+MAX_UNITS, MAX_TEMPLATES, MAX_CLASSES, MAX_MISTAKES = 18, 100, 20, 18
 # The paths are relative, so the run can move. Labels go in a .txt file, which no spreadsheet takes for its own.
 PROJECTOR = 'embeddings { tensor_name: "last_hidden_layer" tensor_path: "activations.tsv" metadata_path: "labels.txt" }'
 
@@ -49,7 +49,7 @@ class TensorBoard(Observer):
         if self.profile and not title:
             self.trace.enter_context(summaries.tracing(self.run / "profile"))
 
-    def on_epoch(self, row: Row, model: Callable[[], Model]) -> None:
+    def on_epoch(self, row: Row, model: Callable[[], Predictor]) -> None:
         """The tags are those that Keras uses."""
         self.trace.close()
         epoch = int(row["epoch"])
@@ -68,17 +68,17 @@ class TensorBoard(Observer):
             for job in self.jobs:
                 job.result()
 
-    def _inspect(self, epoch: int, model: Model) -> None:
+    def _inspect(self, epoch: int, model: Predictor) -> None:
         (member,), schema = model.members, model.schema
         if epoch == 1:
             self.train.write_event(graph_def=summaries.graph(member).SerializeToString())
-        sample = self.plan.rows[self.plan.splits.train(member.fold)].sample(min(SAMPLE_ROWS, model.rows_per_piece))
+        sample = self.plan.rows[self.plan.splits.train(member.fold)].sample(min(SAMPLE_ROWS, model.rows_per_chunk))
         values = [scalar(*figure) for figure in health(model, sample).items()]
         values += [histogram(name, weights) for name, weights in member.weights.items()]
         if schema.has_pictures:
             # A binary model's one template is the positive class's.
             names = _drawable(schema.classes)[-model.head.width :] or ["output"]
-            captions = [[name] for name in names[:MOST_TEMPLATES]] if len(member.kernels) == 1 else [[]] * MOST_UNITS
+            captions = [[name] for name in names[:MAX_TEMPLATES]] if len(member.kernels) == 1 else [[]] * MAX_UNITS
             units = views.weight_pictures(model, np.arange(min(len(captions), member.widths[1])))
             values.append(image("first_layer_weights", drawings.contact_sheet(units, captions[: len(units)])))
         self.train.write(epoch, values)
@@ -95,17 +95,17 @@ class TensorBoard(Observer):
         if len(model.members[0].kernels) > 1:
             # Members' units have nothing in common, so the first one shows the rows that it never saw.
             own = rows[splits.folds[rows.index] == model.members[0].fold] or rows
-            own = own.sample(min(PROJECTED_ROWS, model.rows_per_piece))
+            own = own.sample(min(PROJECTED_ROWS, model.rows_per_chunk))
             _project(folder, model, own, outcomes[np.searchsorted(rows.index, own.index)])
 
 
-def _mistakes(model: Model, rows: Rows, outcomes: Outcomes) -> Iterator[Summary.Value]:
-    schema, positions = model.schema, outcomes.worst(MOST_MISTAKES)
+def _mistakes(model: Predictor, rows: Rows, outcomes: Outcomes) -> Iterator[Summary.Value]:
+    schema, positions = model.schema, outcomes.worst(MAX_MISTAKES)
     worst, examples, header = outcomes[positions], rows.index[positions] + 1, ["example", "true", "predicted"]
     if not schema.classes:
         yield table("largest_errors", header, zip(examples, *views.answers(model, worst), strict=True))
         return
-    shown, counts = views.confusion(outcomes, len(schema.classes), MOST_CLASSES)
+    shown, counts = views.confusion(outcomes, len(schema.classes), MAX_CLASSES)
     names, drawable = [schema.classes[index] for index in shown], _drawable(schema.classes)
     lines = [(name, *map(views.format_count, row)) for name, row in zip(names, counts, strict=True)]
     yield table("confusion_counts", ["true \\ predicted", *names], lines)
@@ -122,7 +122,7 @@ def _mistakes(model: Model, rows: Rows, outcomes: Outcomes) -> Iterator[Summary.
         )
 
 
-def _project(folder: Path, model: Model, rows: Rows, outcomes: Outcomes) -> None:
+def _project(folder: Path, model: Predictor, rows: Rows, outcomes: Outcomes) -> None:
     hidden = model.layers(model.members[0], model.prepare(rows))[-2]
     np.savetxt(folder / "activations.tsv", hidden, "%.3g", delimiter="\t")
     # The projector's reader knows no quoting, so a label must hold no tab or line break.

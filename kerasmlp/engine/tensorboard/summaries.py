@@ -24,7 +24,7 @@ from tensorboard.util.tensor_util import make_tensor_proto
 
 from kerasmlp.console import note
 from kerasmlp.errors import RunError
-from kerasmlp.model.network import Member
+from kerasmlp.predictor.network import Member
 from kerasmlp.runs import files
 from kerasmlp.settings.config import RUNTIME_SETTINGS, Config
 from kerasmlp.settings.spec import as_text

@@ -15,10 +15,10 @@ from kerasmlp.data.dataset import Dataset, Given
 from kerasmlp.data.hashes import row_hashes
 from kerasmlp.data.splits import ALWAYS_TRAINED, TEST, Splits, hold_out, quantile_strata
 from kerasmlp.errors import UserError
-from kerasmlp.model.columns import Categories
-from kerasmlp.model.columns.kind import positions_of
-from kerasmlp.model.rows import Rows
-from kerasmlp.model.schema import Column, Schema
+from kerasmlp.predictor.encoders import Categories
+from kerasmlp.predictor.encoders.base import positions_of
+from kerasmlp.predictor.rows import Rows
+from kerasmlp.predictor.schema import Column, Schema
 from kerasmlp.settings.config import Config
 
 
@@ -33,8 +33,8 @@ class OldDataset(Dataset):
         checksums = [zlib.crc32(names.encode())]
         for rows in (self.train, self.validation, self.test):
             checksums.append(zlib.crc32(rows.read_targets().data))
-            for piece in old_features(rows):
-                checksums[-1] = zlib.crc32(piece.data, checksums[-1])
+            for chunk in old_features(rows):
+                checksums[-1] = zlib.crc32(chunk.data, checksums[-1])
         return "-".join(f"{checksum:08x}" for checksum in checksums)
 
 
@@ -45,12 +45,12 @@ def schema_of(definition: dict[str, Any]) -> Schema:
 
 
 def old_features(rows: Rows) -> Iterator[np.ndarray]:
-    """Flat pieces of pixels or of float32, in which a category is its code."""
+    """Flat chunks of pixels or of float32, in which a category is its code."""
     categories = Categories(positions_of(rows.schema, "category"))
-    for piece in rows.pieces():
-        values = piece.read_features().reshape(len(piece), -1)
+    for chunk in rows.chunks():
+        values = chunk.read_features().reshape(len(chunk), -1)
         features = values.astype(np.uint8 if rows.schema.source == "pictures" else np.float32, order="C")
-        features[:, categories.positions] = categories.prepare(piece, values, rows.schema, False)["codes"]
+        features[:, categories.positions] = categories.prepare(chunk, values, rows.schema, False)["codes"]
         yield features
 
 
@@ -78,7 +78,7 @@ def load(definition: dict[str, Any], stored: Config, config: Config, given: Give
                 train, pair = read_pairs(Path(train).expanduser())
                 test = pair if test is None else test
             rows = sources.read_labelled(train, form, config)
-            units = np.array([zlib.crc32(row) for piece in old_features(rows) for row in piece], np.uint32)
+            units = np.array([zlib.crc32(row) for chunk in old_features(rows) for row in chunk], np.uint32)
             units = units if 10 * len(np.unique(units)) >= len(units) else None
         own_test = own_test if test is None else sources.read_labelled(test, form, config)
     units = np.arange(len(rows)) if units is None else units

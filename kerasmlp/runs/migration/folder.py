@@ -12,11 +12,11 @@ from kerasmlp.data.dataset import Dataset, Given
 from kerasmlp.data.earlier import Earlier
 from kerasmlp.data.splits import TEST, Splits
 from kerasmlp.errors import UserError
-from kerasmlp.model import intervals
-from kerasmlp.model.heads import Head
-from kerasmlp.model.model import Model
-from kerasmlp.model.schema import Schema
-from kerasmlp.model.scores import Outcomes
+from kerasmlp.predictor import intervals
+from kerasmlp.predictor.heads import Head
+from kerasmlp.predictor.predictor import Predictor
+from kerasmlp.predictor.schema import Schema
+from kerasmlp.predictor.scores import Outcomes
 from kerasmlp.runs.archives import read_arrays
 from kerasmlp.runs.folder import RunFolder, identity
 from kerasmlp.runs.migration import dataset as datasets
@@ -24,7 +24,7 @@ from kerasmlp.runs.migration.dataset import OldDataset
 from kerasmlp.runs.migration.model import read_keras
 from kerasmlp.runs.migration.training import HEADS, recipe_of
 from kerasmlp.settings.config import Config
-from kerasmlp.settings.recipe import Recipe
+from kerasmlp.settings.hyperparameters import Recipe
 
 MEND = "Delete metrics.json beside it, and repeat the training command with this --model_dir to write it again."
 
@@ -125,7 +125,7 @@ class OldFolder(RunFolder):
             if (targets := arrays.get(f"{split}_targets")) is not None
         }
 
-    def read_model(self) -> Model:
+    def read_model(self) -> Predictor:
         if not self.has_old_results:
             return super().read_model()
         schema, head = datasets.schema_of(self.read_json(self.data_file)), self._read_head()
@@ -137,7 +137,7 @@ class OldFolder(RunFolder):
             if not model.schema.classes and (validation := self.read_held_out().get("validation")):
                 # The rows behind the errors were not kept, so all intervals have one width.
                 sides = (schema.width, model.members[0].widths[-2])
-                slopes = np.zeros(2 + sum(min(side, intervals.MOST_FEATURES) for side in sides), np.float32)
+                slopes = np.zeros(2 + sum(min(side, intervals.MAX_FEATURES) for side in sides), np.float32)
                 model.members[0].constants.update({"error/slopes": slopes, "error/figures": np.zeros(3)})
                 return replace(model, conformal=np.sort(np.sqrt(validation.losses)))
         return model

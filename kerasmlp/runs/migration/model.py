@@ -1,4 +1,4 @@
-"""A format 1 network as a `Model`. Today's columns compute the old encoder's features, given its constants."""
+"""A format 1 network as a `Predictor`. Today's columns compute the old encoder's features, given its constants."""
 
 import json
 import math
@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from kerasmlp.model.backend import Arrays
-from kerasmlp.model.columns import Categories, Kind, Numbers, Pixels
-from kerasmlp.model.columns.kind import positions_of
-from kerasmlp.model.columns.numbers import LARGEST
-from kerasmlp.model.heads import Head
-from kerasmlp.model.model import Model, prefixed
-from kerasmlp.model.network import Member, layer_names
-from kerasmlp.model.schema import Schema
+from kerasmlp.predictor.backend import Arrays
+from kerasmlp.predictor.encoders import Categories, FeatureEncoder, Numbers, Pixels
+from kerasmlp.predictor.encoders.base import positions_of
+from kerasmlp.predictor.encoders.numbers import LARGEST
+from kerasmlp.predictor.heads import Head
+from kerasmlp.predictor.network import Member, layer_names
+from kerasmlp.predictor.predictor import Predictor, prefixed
+from kerasmlp.predictor.schema import Schema
 
 FARTHEST = 1e9
 
@@ -38,10 +38,10 @@ def unfolded(weights: Arrays, head: Head) -> Arrays:
     return weights | {f"output/{part}": values.astype(np.float32) for part, values in output.items()}
 
 
-def assemble(schema: Schema, head: Head, encoding: Arrays, activation: str, weights: Arrays) -> Model:
+def assemble(schema: Schema, head: Head, encoding: Arrays, activation: str, weights: Arrays) -> Predictor:
     """`encoding` holds the constants of the pixels or of the numbers, under today's names."""
     encoding = {k: v.astype(np.int32 if v.dtype.kind == "i" else np.float32) for k, v in encoding.items() if v.size}
-    kinds: list[Kind] = []
+    kinds: list[FeatureEncoder] = []
     constants: Arrays = {}
     name = "mlp" if len(weights) > 2 else "linear"
     if schema.source == "pictures":
@@ -66,10 +66,10 @@ def assemble(schema: Schema, head: Head, encoding: Arrays, activation: str, weig
         pairs = [(index, code + 1) for index, each in enumerate(levels) for code in range(len(each))]
         columns, codes = np.array(pairs, np.int32).T
         constants |= {"categories/level_columns": columns, "categories/level_codes": codes}
-    return Model(schema, tuple(kinds), head, (Member(name, activation, weights, constants),))
+    return Predictor(schema, tuple(kinds), head, (Member(name, activation, weights, constants),))
 
 
-def read_keras(path: Path, schema: Schema, head: Head) -> Model:
+def read_keras(path: Path, schema: Schema, head: Head) -> Predictor:
     import h5py
 
     with zipfile.ZipFile(path) as archive:

@@ -8,24 +8,24 @@ from typing import Any
 
 import numpy as np
 
-from kerasmlp.model import directions
-from kerasmlp.model.backend import Arrays, Backend
-from kerasmlp.model.heads import Binary, Multiclass, Regression
-from kerasmlp.model.model import Model, prefixed
-from kerasmlp.model.network import encode
-from kerasmlp.model.rows import Rows
+from kerasmlp.predictor import directions
+from kerasmlp.predictor.backend import Arrays, Backend
+from kerasmlp.predictor.heads import Binary, Multiclass, Regression
+from kerasmlp.predictor.network import encode
+from kerasmlp.predictor.predictor import Predictor, prefixed
+from kerasmlp.predictor.rows import Rows
 from kerasmlp.runs import checkpoints
 from kerasmlp.runs.checkpoints import Checkpoint, Progress
 from kerasmlp.runs.migration.dataset import OldDataset, old_features
 from kerasmlp.runs.migration.model import assemble, named, number_positions, unfolded
 from kerasmlp.settings.config import Config
-from kerasmlp.settings.recipe import Network, Recipe
+from kerasmlp.settings.hyperparameters import Hyperparameters, Recipe
 
 HEADS = {head.task: head for head in (Regression, Binary, Multiclass)}
 ZERO = ("dropout", "weight_decay", "label_smoothing", "averaging", "patience", "warp", "input_noise", "adversarial")
 
 
-def resolve(config: Config, dataset: OldDataset) -> tuple[Config, Recipe, Model]:
+def resolve(config: Config, dataset: OldDataset) -> tuple[Config, Recipe, Predictor]:
     """The settings filled in, their recipe, and the model before its first step."""
     schema, train = dataset.schema, dataset.train
     head = HEADS[schema.task].fit(schema, train.read_targets(), train.read_weights(), linear=True)
@@ -49,14 +49,14 @@ def resolve(config: Config, dataset: OldDataset) -> tuple[Config, Recipe, Model]
         arrays += [random.uniform(-limit, limit, shape).astype(np.float32), np.zeros(shape[1], np.float32)]
     first = assemble(schema, head, encoding, network.activation, named(arrays))
     if not network.hidden and schema.source != "pictures" and width <= 2048:
-        pieces = train.sample(2 * 10**11 // width**2).pieces(4096)
-        first.members[0].constants.update(directions.whitening(map(features, pieces)))
+        chunks = train.sample(2 * 10**11 // width**2).chunks(4096)
+        first.members[0].constants.update(directions.whitening(map(features, chunks)))
     return config, recipe, first
 
 
 def recipe_of(config: Config, pictures: bool) -> Recipe:
-    names = {field.name for field in fields(Network)} & Config.specs().keys()
-    network = Network(
+    names = {field.name for field in fields(Hyperparameters)} & Config.specs().keys()
+    network = Hyperparameters(
         config.model,
         initial_variance=1 / 3 if pictures else 2.0,
         adam_beta_2=0.999 if pictures and config.optimizer == "adam" else 0.95,
@@ -142,7 +142,7 @@ def _bins(scaled: np.ndarray) -> Arrays:
     return {"bin_columns": columns.astype(int), "bin_low": low, "bin_slope": 0.5 / (high - low), "bin_mean": 0.5 * mean}
 
 
-def read_checkpoint(arrays: Arrays, recipe: Recipe, first: Model | None) -> Checkpoint:
+def read_checkpoint(arrays: Arrays, recipe: Recipe, first: Predictor | None) -> Checkpoint:
     """Read a checkpoint of either format. Format 1 lists its arrays with no names."""
     if "arr_0" not in arrays or first is None:
         return checkpoints.from_arrays(arrays)

@@ -1,0 +1,280 @@
+"""One class for each head: what a network's outputs mean. To add a head, write its class and list it in HEADS."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from kerasmlp.predictor import calibration, scores
+from kerasmlp.predictor.backend import ACTIVATIONS, Tensor
+from kerasmlp.predictor.schema import Label, Schema
+from kerasmlp.predictor.scores import Outcomes, Scores
+
+MAX_SIGNALS = 32
+MAX_RANKED_CLASSES = 20
+# With one class this common, accuracy says little, and a ranking score is the headline.
+IMBALANCE = 0.75
+MIN_SKEW = 0.5
+
+
+@dataclass(frozen=True)
+class Head(ABC):
+    """The model's output is `activation(raw) * scale + offset`: calibrated logits, or the target in its own units."""
+
+    # The output of a model that ignores its input.
+    baseline: tuple[float, ...]
+    scale: float = 1.0
+    offset: float = 0.0
+
+    task: ClassVar[str]
+    activation: ClassVar[str] = "linear"
+    # The score that is followed from epoch to epoch, beside the loss.
+    metric: ClassVar[str]
+    # The targets' usual spread in raw units. Training divides it out, so one learning rate suits every head.
+    gain: ClassVar[float] = 1.0
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, schema: Schema, targets: np.ndarray, weights: np.ndarray, linear: bool) -> Self | None:
+        """The head for these training targets, or None if it does not suit them."""
+
+    @property
+    def width(self) -> int:
+        return len(self.baseline)
+
+    @property
+    def headline(self) -> str:
+        return self.metric
+
+    @property
+    def temperature(self) -> float:
+        return 1.0
+
+    @property
+    def needs_float64(self) -> bool:
+        return abs(self.offset) * float(np.finfo(np.float32).eps) > 2e-4 * self.scale
+
+    def first_bias(self) -> np.ndarray:
+        """The raw output of the trivial guess."""
+        return ((np.array(self.baseline) - self.offset) / self.scale).astype(np.float32)
+
+    def link(self, raw: np.ndarray) -> np.ndarray:
+        return ACTIVATIONS[self.activation](raw.astype(np.float64)) * self.scale + self.offset
+
+    def calibrated(self, raw: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> Self:
+        return self
+
+    @abstractmethod
+    def training_targets(self, targets: np.ndarray) -> np.ndarray:
+        """The targets as `loss` takes them."""
+
+    @abstractmethod
+    def signals(self, targets: np.ndarray) -> np.ndarray:
+        """The targets as a few standardised columns, for bins and target means."""
+
+    @classmethod
+    @abstractmethod
+    def loss(cls, keras: Any, raw: Tensor, targets: Tensor, smoothing: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Each row's loss, what label smoothing adds to it, and 1 where its class is right."""
+
+    @abstractmethod
+    def epoch_scores(self, loss: float, hits: float) -> dict[str, float]:
+        """Turn the means of `loss`'s figures into scores in the target's own units."""
+
+    @abstractmethod
+    def outcomes(self, outputs: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> Outcomes:
+        """All that scores need of each row, which stays small however many classes there are."""
+
+    @abstractmethod
+    def summary(self, outcomes: Outcomes) -> Scores: ...
+
+    @abstractmethod
+    def predictions(self, outputs: np.ndarray, classes: np.ndarray, threshold: float) -> np.ndarray: ...
+
+    def columns(self, outputs: np.ndarray, classes: np.ndarray, threshold: float) -> dict[str, np.ndarray]:
+        """What `predict` writes."""
+        return {"prediction": self.predictions(outputs, classes, threshold)}
+
+    def quick_scores(self, outputs: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> dict[str, float]:
+        outcomes = self.outcomes(outputs, targets, weights)
+        return {"loss": outcomes.loss, self.metric: getattr(outcomes, self.metric)}
+
+    def score(self, outcomes: Outcomes, classes: tuple[Label, ...]) -> Scores:
+        """Every score, beside the trivial guess's. A score that the rows leave undefined is None."""
+        distinct, positions = np.unique(outcomes.targets, return_inverse=True)
+        chunks = np.array_split(distinct, 1 + len(distinct) * self.width // 2**20)
+        guesses = Outcomes.join(self.outcomes(np.tile(self.baseline, (len(p), 1)), p, np.ones(len(p))) for p in chunks)
+        guesses = replace(guesses[positions], weights=outcomes.weights)
+        result = {"examples": len(positions), "headline": self.headline, **self.summary(outcomes)}
+        result |= {"baseline": self.summary(guesses), "beats_guessing": scores.clearly_better(outcomes, guesses)}
+        if classes:
+            figures = scores.class_figures(outcomes, len(classes))
+            result["per_class"] = [{"class": name} | row for name, row in zip(classes, figures, strict=True)]
+        return result
+
+
+@dataclass(frozen=True)
+class Regression(Head):
+    task = "regression"
+    metric = "rmse"
+
+    @classmethod
+    def fit(cls, schema: Schema, targets: np.ndarray, weights: np.ndarray, linear: bool) -> Self | None:
+        mean = float(np.average(targets, weights=weights))
+        return cls((mean,), float(np.average((targets - mean) ** 2, weights=weights)) ** 0.5 or 1.0, mean)
+
+    def training_targets(self, targets: np.ndarray) -> np.ndarray:
+        return ((targets - self.offset) / self.scale).astype(np.float32)
+
+    def signals(self, targets: np.ndarray) -> np.ndarray:
+        return (targets[:, None] - self.baseline[0]) / (self.scale * self.gain)
+
+    @classmethod
+    def loss(cls, keras: Any, raw: Tensor, targets: Tensor, smoothing: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        losses = keras.losses.mean_squared_error(targets[:, None], keras.activations.get(cls.activation)(raw))
+        return losses / cls.gain**2, 0.0, keras.ops.zeros_like(targets)
+
+    def epoch_scores(self, loss: float, hits: float) -> dict[str, float]:
+        return {"loss": loss * (self.scale * self.gain) ** 2, "rmse": loss**0.5 * self.scale * self.gain}
+
+    def outcomes(self, outputs: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> Outcomes:
+        nothing = np.zeros((len(targets), 0))
+        return Outcomes(targets, weights, outputs[:, 0], (outputs[:, 0] - targets) ** 2, nothing, nothing)
+
+    def summary(self, outcomes: Outcomes) -> Scores:
+        variance = outcomes.mean((outcomes.targets - outcomes.mean(outcomes.targets)) ** 2)
+        return {
+            "loss": outcomes.loss,
+            "rmse": outcomes.rmse,
+            "mae": outcomes.mean(np.abs(outcomes.predicted - outcomes.targets)),
+            "r2": 1 - outcomes.loss / variance if np.ptp(outcomes.targets) and variance else None,
+        }
+
+    def predictions(self, outputs: np.ndarray, classes: np.ndarray, threshold: float) -> np.ndarray:
+        return outputs[:, 0].astype(np.float64 if self.needs_float64 else np.float32)
+
+
+@dataclass(frozen=True)
+class PositiveRegression(Regression):
+    """For a skewed target that is never negative, such as a price or a count. Nor is the prediction."""
+
+    activation = "softplus"
+    # The link then bends only within a quarter of a standard deviation of zero.
+    gain = 4.0
+
+    @classmethod
+    def fit(cls, schema: Schema, targets: np.ndarray, weights: np.ndarray, linear: bool) -> Self | None:
+        plain = super().fit(schema, targets, weights, linear)
+        assert plain
+        # Far from zero the link is a straight line, which would only cost precision.
+        near_zero = 0 <= targets.min() < 3 * plain.scale
+        skewed = np.average(((targets - plain.offset) / plain.scale) ** 3, weights=weights) > MIN_SKEW
+        return replace(plain, scale=plain.scale / cls.gain, offset=0.0) if near_zero and skewed and not linear else None
+
+    def first_bias(self) -> np.ndarray:
+        return np.log(np.expm1(super().first_bias().clip(1e-6, 80)))
+
+
+@dataclass(frozen=True)
+class Multiclass(Head):
+    task = "multiclass"
+    metric = "accuracy"
+
+    @classmethod
+    def fit(cls, schema: Schema, targets: np.ndarray, weights: np.ndarray, linear: bool) -> Self | None:
+        counts = np.bincount(targets, weights / weights.mean(), len(schema.classes))
+        return cls(tuple(np.log(np.where(counts > 0, counts, 0.5)).tolist()))
+
+    @property
+    def shares(self) -> np.ndarray:
+        return calibration.probabilities(np.array([self.baseline]))[0]
+
+    @property
+    def headline(self) -> str:
+        imbalanced = self.shares.max() >= IMBALANCE and self.width <= MAX_RANKED_CLASSES
+        return "average_precision" if imbalanced else self.metric
+
+    @property
+    def temperature(self) -> float:
+        return 1 / self.scale
+
+    def calibrated(self, raw: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> Self:
+        return replace(self, scale=1 / calibration.fit_temperature(raw, targets, weights))
+
+    def training_targets(self, targets: np.ndarray) -> np.ndarray:
+        return targets.astype(np.float32)
+
+    def signals(self, targets: np.ndarray) -> np.ndarray:
+        common = np.argsort(-self.shares, kind="stable")[: min(self.width, MAX_SIGNALS)]
+        shares = self.shares[common]
+        return ((targets[:, None] == common) - shares) / np.sqrt(shares @ (1 - shares))
+
+    @classmethod
+    def loss(cls, keras: Any, raw: Tensor, targets: Tensor, smoothing: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        ops, classes = keras.ops, keras.ops.cast(targets, "int32")
+        losses = keras.losses.SparseCategoricalCrossentropy(from_logits=True, reduction=None)(targets, raw)
+        excess = ops.cast(ops.equal(classes[:, None], ops.arange(raw.shape[1])), "float32") - 1 / raw.shape[1]
+        hits = ops.cast(ops.equal(ops.argmax(raw, axis=1), classes), "float32")
+        return losses, smoothing * ops.sum(excess * raw, axis=1), hits
+
+    def epoch_scores(self, loss: float, hits: float) -> dict[str, float]:
+        return {"loss": loss, "accuracy": hits}
+
+    def decide(self, outputs: np.ndarray, threshold: float = 0.5) -> np.ndarray:
+        return outputs.argmax(axis=1)
+
+    def outcomes(self, outputs: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> Outcomes:
+        logs, rows, predicted = calibration.log_probabilities(outputs), np.arange(len(targets)), self.decide(outputs)
+        before = calibration.log_probabilities(outputs / self.scale) if self.scale != 1 else logs
+        claimed = predicted if self.width > 1 else 1
+        confidence = np.exp(np.column_stack([logs[rows, claimed], before[rows, claimed]]))
+        ranking = logs[:, -self.width :] if self.width <= MAX_RANKED_CLASSES else np.zeros((len(rows), 0))
+        return Outcomes(targets, weights, predicted, -logs[rows, targets], confidence, ranking)
+
+    def summary(self, outcomes: Outcomes) -> Scores:
+        figures: Scores = {"loss": outcomes.loss, "accuracy": outcomes.accuracy}
+        return figures | (scores.ranking_scores(outcomes) if self.width == 1 or self.headline != self.metric else {})
+
+    def columns(self, outputs: np.ndarray, classes: np.ndarray, threshold: float) -> dict[str, np.ndarray]:
+        shares = np.ascontiguousarray(calibration.probabilities(outputs).T, np.float32)
+        named = {f"probability_{name}": column for name, column in zip(classes.tolist(), shares, strict=True)}
+        return super().columns(outputs, classes, threshold) | named
+
+    def predictions(self, outputs: np.ndarray, classes: np.ndarray, threshold: float) -> np.ndarray:
+        return classes[self.decide(outputs, threshold)]
+
+
+@dataclass(frozen=True)
+class Binary(Multiclass):
+    """One logit: that of the positive class, which is the second."""
+
+    task = "binary"
+
+    @classmethod
+    def fit(cls, schema: Schema, targets: np.ndarray, weights: np.ndarray, linear: bool) -> Self | None:
+        both = super().fit(schema, targets, weights, linear)
+        return both and cls((both.baseline[1] - both.baseline[0],))
+
+    @classmethod
+    def loss(cls, keras: Any, raw: Tensor, targets: Tensor, smoothing: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        losses = keras.losses.binary_crossentropy(targets[:, None], raw, from_logits=True)
+        hits = keras.ops.cast(keras.ops.equal(raw[:, 0] >= 0, targets > 0), "float32")
+        return losses, smoothing * (targets - 0.5) * raw[:, 0], hits
+
+    def decide(self, outputs: np.ndarray, threshold: float = 0.5) -> np.ndarray:
+        return (calibration.probabilities(outputs)[:, 1] >= threshold).astype(np.int64)
+
+    def summary(self, outcomes: Outcomes) -> Scores:
+        positive = scores.class_figures(outcomes, 2)[1]
+        return super().summary(outcomes) | {name: positive[name] for name in ("precision", "recall")}
+
+
+# Of a task's heads, the first that suits the targets is taken.
+HEADS: tuple[type[Head], ...] = (PositiveRegression, Regression, Binary, Multiclass)
+
+
+def fit_head(schema: Schema, targets: np.ndarray, weights: np.ndarray, linear: bool) -> Head:
+    return next(
+        filter(None, (head.fit(schema, targets, weights, linear) for head in HEADS if head.task == schema.task))
+    )

@@ -1,0 +1,219 @@
+"""A table's default model: members over folds, honest scores, intervals, time and groups."""
+
+import json
+import shlex
+import signal
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import PENGUINS, fitted, make_plan
+
+import kerasmlp
+from kerasmlp.engine.fit import fit
+from kerasmlp.engine.observers import Keeper, Observer
+from kerasmlp.errors import Interrupted
+from kerasmlp.main import main
+from kerasmlp.predictor.predictor import Predictor
+from kerasmlp.predictor.summary import NO_BETTER, format_result
+
+SMALL = {"hidden": [32, 32], "epochs": 20}
+
+
+def noisy_line(rows, seed=0):
+    """The noise grows with `b`."""
+    random = np.random.default_rng(seed)
+    frame = pd.DataFrame({"a": random.normal(size=rows), "b": random.random(rows)})
+    return frame.assign(y=3 * frame["a"] + (0.1 + frame["b"]) * random.normal(size=rows))
+
+
+@pytest.fixture(scope="module")
+def ensemble(tmp_path_factory):
+    return kerasmlp.train(noisy_line(2500), "y", model_dir=tmp_path_factory.mktemp("ensemble"), **SMALL)
+
+
+def test_every_row_but_the_test_rows_is_trained_on_and_predicted_out_of_fold(ensemble):
+    metrics, members = ensemble.metrics, ensemble.predictor.members
+    assert (metrics["train_examples"], metrics["validation"]["examples"], metrics["test"]["examples"]) == (
+        2000,
+        2000,
+        500,
+    )
+    assert {member.fold for member in members} == set(range(5))
+    assert sum(member.share for member in members) == pytest.approx(1)
+    assert np.mean([fold["loss"] for fold in metrics["validation"]["folds"]]) == pytest.approx(
+        metrics["validation"]["loss"]
+    )
+    noise = np.sqrt(0.01 + 0.1 + 1 / 3)
+    assert 0.93 * noise < metrics["validation"]["rmse"] < 1.1 * noise
+    assert [row["epoch"] for row in metrics["history"]] == list(range(1, len(metrics["history"]) + 1))
+
+
+def test_members_stop_once_they_peak_on_noise_but_not_on_an_exact_curve():
+    days = np.arange(1500.0)
+    exact = fitted(make_plan(days, days / 50 + np.sin(days / 58), hidden=[32, 32], epochs=30, patience=1))
+    noise = fitted(make_plan(days, np.random.default_rng(0).normal(size=1500), hidden=[32, 32], epochs=30, patience=1))
+    assert max(member["epochs"] for member in noise.metrics["members"]) < 30
+    assert max(member["epochs"] for member in exact.metrics["members"]) == 30
+
+
+def test_describe_tells_of_every_member(ensemble, capsys):
+    assert main(["describe", f"--model_dir={ensemble.model_dir}"]) == 0
+    weights = sum(values.size for member in ensemble.predictor.members for values in member.weights.values())
+    assert f"{len(ensemble.predictor.members)} members, with {weights:,} parameters" in capsys.readouterr().out
+
+
+def test_intervals_cover_their_share_and_widen_with_the_noise(ensemble):
+    new = noisy_line(4000, seed=1)
+    lower, upper = ensemble.predict_interval(new, 0.9).T
+    inside, noisy = (lower <= new["y"]) & (new["y"] <= upper), new["b"] > 0.5
+    assert inside.mean() == pytest.approx(0.9, abs=0.025)
+    assert (upper - lower)[noisy].mean() > 1.5 * (upper - lower)[~noisy].mean()
+    with pytest.raises(kerasmlp.UserError, match="kept the errors of 2,000"):
+        ensemble.predict_interval(new, 0.9999)
+
+
+def test_a_model_is_plain_arrays(ensemble):
+    arrays = ensemble.predictor.to_arrays()
+    assert not any(np.asarray(values).dtype.hasobject for values in arrays.values())
+    np.testing.assert_equal(Predictor.from_arrays(arrays).to_arrays(), arrays)
+
+
+@pytest.mark.parametrize(
+    ("settings", "folds", "single"),
+    [({"effort": "low"}, 1, True), ({"validation_split": 0.2}, 1, False), ({"validation_split": 0}, 0, True)],
+)
+def test_effort_and_an_explicit_split_decide_the_members(settings, folds, single):
+    plan = make_plan(noisy_line(500), target="y", dropout=0.3, **settings)
+    assert (plan.splits.count, len(plan.recipe.networks) == 1) == (folds, single)
+    assert {network.dropout for network in plan.recipe.networks} == {0.3}
+
+
+def test_validation_data_is_validated_on_and_never_trained_on(tmp_path):
+    train, validation = (noisy_line(rows, rows).assign(kind=kinds) for rows, kinds in ((300, "p"), (80, "q")))
+    train.loc[::2, "kind"] = "q"
+    run = kerasmlp.train(
+        train, "y", validation_data=validation, test_split=0, effort="low", model_dir=tmp_path, **SMALL
+    )
+    assert run.metrics["train_examples"] == 300
+    assert run.metrics["validation"]["loss"] == pytest.approx(run.evaluate(validation)["loss"])
+
+
+def test_many_levels_of_pure_noise_score_no_better_than_guessing_and_real_ones_are_learned():
+    random = np.random.default_rng(0)
+    shops, noise = random.integers(0, 600, 4000), random.normal(size=4000)
+    frame = pd.DataFrame({"shop": [f"s{shop}" for shop in shops]})
+    empty = fitted(make_plan(frame, noise, **SMALL)).metrics
+    assert empty["validation"]["r2"] < 0.01 and format_result(empty).endswith(NO_BETTER)
+    assert (
+        fitted(make_plan(frame, 3 * random.normal(size=600)[shops] + noise, **SMALL)).metrics["validation"]["r2"] > 0.8
+    )
+
+
+def test_a_skewed_positive_target_is_never_predicted_below_zero():
+    features = np.random.default_rng(0).normal(size=(1000, 2))
+    plan = make_plan(features, np.exp(2 * features[:, 0]), effort="low", **SMALL)
+    model = fitted(plan).model
+    assert model.head.link(model.raw({"numbers": 5 * features.astype(np.float32)})).min() >= 0
+    assert model.score(model.outcomes(plan.rows))["r2"] > 0.5
+
+
+def test_free_text_is_learned_from_its_word_pairs():
+    random = np.random.default_rng(0)
+    filler = [" ".join(random.choice(list("abcdefghij"), 6)) for _ in range(600)]
+    labels = np.arange(600) % 2
+    frame = pd.DataFrame(
+        {"note": [f"{['Dog bites man', 'man bites dog'][y]}! {w}" for y, w in zip(labels, filler, strict=True)]}
+    )
+    results = fitted(make_plan(frame, labels, effort="low", hidden=[16], epochs=5))
+    assert results.metrics["validation"]["accuracy"] > 0.95
+
+
+def test_an_ensemble_that_is_stopped_at_every_chance_ends_the_same():
+    plan = make_plan(noisy_line(300), target="y", hidden=[8, 8], epochs=4)
+
+    class Stopper(Observer):
+        checkpoint, stops = None, 0
+
+        def on_pause(self, checkpoint, is_last):
+            self.checkpoint = checkpoint()
+            signals.append(signal.SIGTERM)
+
+    stopper, keeper = Stopper(), Keeper()
+    while not hasattr(keeper, "results"):
+        signals = []
+        try:
+            fit(plan.rows, plan.splits, plan.recipe, [stopper, keeper], checkpoint=stopper.checkpoint, signals=signals)
+        except Interrupted:
+            stopper.stops += 1
+            assert stopper.stops < 20
+    assert stopper.stops >= 3
+    np.testing.assert_equal(keeper.results.model.to_arrays(), fitted(plan).model.to_arrays())
+
+
+def visits(name):
+    """Each person's level cannot be told from anything but who they are."""
+    random = np.random.default_rng(0)
+    who = random.integers(0, 40, 2000)
+    frame = pd.DataFrame(
+        {name: [f"p{n}" for n in who], "age": random.integers(30, 60, 40)[who], "x": random.normal(size=2000)}
+    )
+    return frame.assign(y=5 * random.normal(size=40)[who] + frame["x"])
+
+
+def test_a_repeated_subject_gets_a_second_score_and_the_flag_that_trains_for_it(tmp_path, capsys):
+    visits("who is it").to_csv(tmp_path / "visits.csv", index=False)
+    flags = [f"--train_data={tmp_path / 'visits.csv'}", "--target=y", "--effort=low", "--hidden=32,32"]
+    assert main([*flags, f"--model_dir={tmp_path / 'random'}"]) == 0
+    metrics = json.loads((tmp_path / "random" / "metrics.json").read_text())
+    (entry,) = metrics["transfer"]
+    assert (entry["column"], entry["by"]) == ("who is it", "group") and entry["rmse"] > 3 > metrics["test"]["rmse"]
+    advice = shlex.split(capsys.readouterr().out.split("train with ")[1].splitlines()[0].rstrip("."))
+    assert main([*flags, *advice, f"--model_dir={tmp_path / 'grouped'}"]) == 0
+    run = kerasmlp.load(tmp_path / "grouped")
+    assert run.metrics["test"]["rmse"] > 3 and not run.metrics["transfer"]
+    assert [column.name for column in run.schema.columns] == ["age", "x"]
+
+
+def demand(trend):
+    days = pd.date_range("2021-01-01", periods=1000)
+    noise = np.random.default_rng(0).normal(size=1000)
+    return pd.DataFrame({"day": days, "y": 10 * (days.day_of_week < 5) + trend * np.arange(1000) + noise})
+
+
+@pytest.mark.parametrize(("trend", "second_scores"), [(0, 0), (0.05, 1)])
+def test_a_date_gets_a_second_score_only_where_later_rows_differ(trend, second_scores):
+    transfer = fitted(make_plan(demand(trend), target="y", effort="low", hidden=[32, 32])).metrics["transfer"]
+    assert [(entry["column"], entry["by"]) for entry in transfer] == [("day", "time")] * second_scores
+
+
+@pytest.mark.parametrize("trend", [0, 0.05])
+def test_with_time_a_weekly_pattern_and_only_a_real_trend_carry_over(trend, tmp_path):
+    run = kerasmlp.train(demand(trend), "y", time="day", effort="low", hidden=[32, 32], model_dir=tmp_path)
+    assert run.metrics["test"]["rmse"] < 1.5
+    assert (run.metrics["members"][0]["time"] == "trend") == bool(trend)
+
+
+def test_training_on_from_a_run_starts_where_it_ended_and_never_tests_on_its_rows(ensemble, tmp_path):
+    run = kerasmlp.train(noisy_line(2500), "y", init_from=ensemble, epochs=1, seed=9, model_dir=tmp_path / "same")
+    assert run.metrics["history"][0]["rmse"] < ensemble.metrics["history"][0]["rmse"] / 2
+    assert run.folder.read_splits().folds.tolist() == ensemble.folder.read_splits().folds.tolist()
+    mixed = pd.concat([noisy_line(2500), noisy_line(30, seed=3)])
+    run = kerasmlp.train(noisy_line(100, 2), "y", test_data=mixed, init_from=run, epochs=1, model_dir=tmp_path / "new")
+    assert run.metrics["test"]["examples"] == 500 + 30
+
+
+@pytest.mark.parametrize(
+    ("change", "settings", "named"),
+    [
+        (lambda frame: frame, {"hidden": [9]}, "--hidden is 9 here and 32,32"),
+        (lambda frame: frame.drop(columns="island"), {}, "island"),
+        (lambda frame: frame.assign(ring=frame["year"] * frame["bill_depth_mm"]), {}, "'ring' is new"),
+        (lambda frame: frame.replace("Gentoo", "Emperor"), {}, "Emperor"),
+    ],
+)
+def test_init_from_refuses_another_architecture_column_or_class(change, settings, named, multiclass_run, tmp_path):
+    with pytest.raises(kerasmlp.UserError, match=named):
+        kerasmlp.train(
+            change(pd.read_csv(PENGUINS)), "species", init_from=multiclass_run, model_dir=tmp_path, **settings
+        )
