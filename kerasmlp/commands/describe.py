@@ -1,39 +1,42 @@
 """`describe`: the layers of a finished run, or of the run that some settings would start. It builds nothing."""
 
-from kerasmlp.commands import planning
+from kerasmlp.commands import preparation
 from kerasmlp.console import format_table
 from kerasmlp.predictor.predictor import Predictor
 from kerasmlp.predictor.summary import layer_table
-from kerasmlp.runs.migration import open_finished
+from kerasmlp.runs.opening import open_finished
 from kerasmlp.settings.config import Config
 
-# A title, which is empty for a model of one network, and a table of layers.
+# For each preset: a title, which is empty for a model of one network, and a table of its layers.
 Tables = list[tuple[str, list[list[str]]]]
 
 
 def describe(config: Config) -> str:
     if config.model_dir:
-        model = open_finished(config.model_dir).read_model()
-        tables, total = (
-            model_tables(model),
-            f"{len(model.members)} members, with {model.parameters:,} parameters in all.",
-        )
+        predictor = open_finished(config.model_dir).read_model()
+        tables = model_tables(predictor)
+        members = len(predictor.members)
+        total = f"{members} members, with {predictor.parameters:,} parameters in all."
     else:
-        plan = planning.intend(*planning.load(config)).plan
-        folds, kinds = max(1, plan.splits.count), len(plan.recipe.networks)
-        titles = [f"{name}: {folds} member{'s' * (folds > 1)}" * (folds * kinds > 1) for name in plan.sizes]
-        tables = [(title, layer_table(*size)) for title, size in zip(titles, plan.sizes.values(), strict=True)]
-        total = f"Up to {folds * kinds} members: training drops the kinds that add nothing."
-    parts = [f"{title}\n{format_table(table)}".lstrip() for title, table in tables]
-    return "\n\n".join([*parts, total] if tables[0][0] else parts)
+        run = preparation.define(*preparation.read_data(config))
+        folds = max(1, run.dataset.splits.count)
+        members = folds * len(run.sizes)
+        tables = [(f"{preset}: {_members(folds)}", layer_table(*size)) for preset, size in run.sizes.items()]
+        total = f"Up to {members} members: training drops the presets that add nothing."
+    if members == 1:
+        return format_table(tables[0][1])
+    return "\n\n".join([*(f"{title}\n{format_table(table)}" for title, table in tables), total])
 
 
-def model_tables(model: Predictor) -> Tables:
-    """A table for each kind of member. Folds can differ slightly in their first layer; the first stands for them."""
+def model_tables(predictor: Predictor) -> Tables:
     tables = []
-    for name in dict.fromkeys(member.name for member in model.members):
-        first, *_ = members = [member for member in model.members if member.name == name]
+    for preset in dict.fromkeys(member.preset for member in predictor.members):
+        members = [member for member in predictor.members if member.preset == preset]
         share = sum(member.share for member in members)
-        title = f"{name}: {len(members)} member{'s' * (len(members) > 1)}, {share:.0%} of the output"
-        tables.append((title * (len(model.members) > 1), layer_table(first.widths, first.encoder_size)))
+        title = f"{preset}: {_members(len(members))}, {share:.0%} of the output" if len(predictor.members) > 1 else ""
+        tables.append((title, layer_table(members[0].widths, members[0].encoder_parameters)))
     return tables
+
+
+def _members(count: int) -> str:
+    return "1 member" if count == 1 else f"{count} members"

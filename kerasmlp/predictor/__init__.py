@@ -1,1 +1,1 @@
-"""The fitted model as plain data, its forward pass and its scores. Nothing here imports TensorFlow."""
+"""A trained model as plain data, which predicts and scores with NumPy. Nothing here imports TensorFlow."""

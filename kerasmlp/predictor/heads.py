@@ -1,17 +1,21 @@
-"""One class for each head: what a network's outputs mean. To add a head, write its class and list it in HEADS."""
+"""One class for each head: what a network's outputs mean, and how they are scored.
+
+The Keras loss that trains each head is in `network/losses.py`.
+"""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 
 from kerasmlp.predictor import calibration, scores
-from kerasmlp.predictor.backend import ACTIVATIONS, Tensor
+from kerasmlp.predictor.activations import ACTIVATIONS
 from kerasmlp.predictor.schema import Label, Schema
 from kerasmlp.predictor.scores import Outcomes, Scores
 
-MAX_SIGNALS = 32
+# Of many classes, only the commonest get a column of standardised targets.
+MAX_STANDARDIZED_CLASSES = 32
 MAX_RANKED_CLASSES = 20
 # With one class this common, accuracy says little, and a ranking score is the headline.
 IMBALANCE = 0.75
@@ -32,11 +36,11 @@ class Head(ABC):
     # The score that is followed from epoch to epoch, beside the loss.
     metric: ClassVar[str]
     # The targets' usual spread in raw units. Training divides it out, so one learning rate suits every head.
-    gain: ClassVar[float] = 1.0
+    raw_spread: ClassVar[float] = 1.0
 
     @classmethod
     @abstractmethod
-    def fit(cls, schema: Schema, targets: np.ndarray, weights: np.ndarray, linear: bool) -> Self | None:
+    def fit(cls, schema: Schema, targets: np.ndarray, weights: np.ndarray, is_linear: bool) -> Self | None:
         """The head for these training targets, or None if it does not suit them."""
 
     @property
@@ -53,34 +57,27 @@ class Head(ABC):
 
     @property
     def needs_float64(self) -> bool:
+        """Whether float32 would round the target coarsely, as it does a timestamp."""
         return abs(self.offset) * float(np.finfo(np.float32).eps) > 2e-4 * self.scale
 
-    def first_bias(self) -> np.ndarray:
-        """The raw output of the trivial guess."""
+    def initial_bias(self) -> np.ndarray:
+        """The raw output of the baseline, with which a network starts."""
         return ((np.array(self.baseline) - self.offset) / self.scale).astype(np.float32)
 
     def link(self, raw: np.ndarray) -> np.ndarray:
         return ACTIVATIONS[self.activation](raw.astype(np.float64)) * self.scale + self.offset
 
     def calibrated(self, raw: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> Self:
+        """The head after temperature scaling on held-out `raw` outputs. A regression stays as it is."""
         return self
 
     @abstractmethod
     def training_targets(self, targets: np.ndarray) -> np.ndarray:
-        """The targets as `loss` takes them."""
+        """The targets as the Keras loss takes them: (rows,) for several classes, and else (rows, 1)."""
 
     @abstractmethod
-    def signals(self, targets: np.ndarray) -> np.ndarray:
-        """The targets as a few standardised columns, for bins and target means."""
-
-    @classmethod
-    @abstractmethod
-    def loss(cls, keras: Any, raw: Tensor, targets: Tensor, smoothing: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Each row's loss, what label smoothing adds to it, and 1 where its class is right."""
-
-    @abstractmethod
-    def epoch_scores(self, loss: float, hits: float) -> dict[str, float]:
-        """Turn the means of `loss`'s figures into scores in the target's own units."""
+    def standardize(self, targets: np.ndarray) -> np.ndarray:
+        """(rows, a few columns): the targets, centred and scaled, for target encoding and relevance."""
 
     @abstractmethod
     def outcomes(self, outputs: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> Outcomes:
@@ -96,12 +93,9 @@ class Head(ABC):
         """What `predict` writes."""
         return {"prediction": self.predictions(outputs, classes, threshold)}
 
-    def quick_scores(self, outputs: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> dict[str, float]:
-        outcomes = self.outcomes(outputs, targets, weights)
-        return {"loss": outcomes.loss, self.metric: getattr(outcomes, self.metric)}
-
     def score(self, outcomes: Outcomes, classes: tuple[Label, ...]) -> Scores:
-        """Every score, beside the trivial guess's. A score that the rows leave undefined is None."""
+        """Every score, beside the baseline's. A score that the rows leave undefined is None."""
+        # The baseline's outcome depends on the target alone, so it is worked out once for each distinct one.
         distinct, positions = np.unique(outcomes.targets, return_inverse=True)
         chunks = np.array_split(distinct, 1 + len(distinct) * self.width // 2**20)
         guesses = Outcomes.join(self.outcomes(np.tile(self.baseline, (len(p), 1)), p, np.ones(len(p))) for p in chunks)
@@ -120,23 +114,16 @@ class Regression(Head):
     metric = "rmse"
 
     @classmethod
-    def fit(cls, schema: Schema, targets: np.ndarray, weights: np.ndarray, linear: bool) -> Self | None:
+    def fit(cls, schema: Schema, targets: np.ndarray, weights: np.ndarray, is_linear: bool) -> Self | None:
         mean = float(np.average(targets, weights=weights))
-        return cls((mean,), float(np.average((targets - mean) ** 2, weights=weights)) ** 0.5 or 1.0, mean)
+        deviation = float(np.average((targets - mean) ** 2, weights=weights)) ** 0.5
+        return cls(baseline=(mean,), scale=deviation or 1.0, offset=mean)
 
     def training_targets(self, targets: np.ndarray) -> np.ndarray:
-        return ((targets - self.offset) / self.scale).astype(np.float32)
+        return ((targets[:, None] - self.offset) / self.scale).astype(np.float32)
 
-    def signals(self, targets: np.ndarray) -> np.ndarray:
-        return (targets[:, None] - self.baseline[0]) / (self.scale * self.gain)
-
-    @classmethod
-    def loss(cls, keras: Any, raw: Tensor, targets: Tensor, smoothing: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        losses = keras.losses.mean_squared_error(targets[:, None], keras.activations.get(cls.activation)(raw))
-        return losses / cls.gain**2, 0.0, keras.ops.zeros_like(targets)
-
-    def epoch_scores(self, loss: float, hits: float) -> dict[str, float]:
-        return {"loss": loss * (self.scale * self.gain) ** 2, "rmse": loss**0.5 * self.scale * self.gain}
+    def standardize(self, targets: np.ndarray) -> np.ndarray:
+        return (targets[:, None] - self.baseline[0]) / (self.scale * self.raw_spread)
 
     def outcomes(self, outputs: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> Outcomes:
         nothing = np.zeros((len(targets), 0))
@@ -161,19 +148,22 @@ class PositiveRegression(Regression):
 
     activation = "softplus"
     # The link then bends only within a quarter of a standard deviation of zero.
-    gain = 4.0
+    raw_spread = 4.0
 
     @classmethod
-    def fit(cls, schema: Schema, targets: np.ndarray, weights: np.ndarray, linear: bool) -> Self | None:
-        plain = super().fit(schema, targets, weights, linear)
+    def fit(cls, schema: Schema, targets: np.ndarray, weights: np.ndarray, is_linear: bool) -> Self | None:
+        plain = super().fit(schema, targets, weights, is_linear)
         assert plain
         # Far from zero the link is a straight line, which would only cost precision.
         near_zero = 0 <= targets.min() < 3 * plain.scale
         skewed = np.average(((targets - plain.offset) / plain.scale) ** 3, weights=weights) > MIN_SKEW
-        return replace(plain, scale=plain.scale / cls.gain, offset=0.0) if near_zero and skewed and not linear else None
+        if is_linear or not (near_zero and skewed):
+            return None
+        return replace(plain, scale=plain.scale / cls.raw_spread, offset=0.0)
 
-    def first_bias(self) -> np.ndarray:
-        return np.log(np.expm1(super().first_bias().clip(1e-6, 80)))
+    def initial_bias(self) -> np.ndarray:
+        # This is the inverse of the softplus.
+        return np.log(np.expm1(super().initial_bias().clip(1e-6, 80)))
 
 
 @dataclass(frozen=True)
@@ -182,7 +172,7 @@ class Multiclass(Head):
     metric = "accuracy"
 
     @classmethod
-    def fit(cls, schema: Schema, targets: np.ndarray, weights: np.ndarray, linear: bool) -> Self | None:
+    def fit(cls, schema: Schema, targets: np.ndarray, weights: np.ndarray, is_linear: bool) -> Self | None:
         counts = np.bincount(targets, weights / weights.mean(), len(schema.classes))
         return cls(tuple(np.log(np.where(counts > 0, counts, 0.5)).tolist()))
 
@@ -205,36 +195,29 @@ class Multiclass(Head):
     def training_targets(self, targets: np.ndarray) -> np.ndarray:
         return targets.astype(np.float32)
 
-    def signals(self, targets: np.ndarray) -> np.ndarray:
-        common = np.argsort(-self.shares, kind="stable")[: min(self.width, MAX_SIGNALS)]
+    def standardize(self, targets: np.ndarray) -> np.ndarray:
+        common = np.argsort(-self.shares, kind="stable")[: min(self.width, MAX_STANDARDIZED_CLASSES)]
         shares = self.shares[common]
         return ((targets[:, None] == common) - shares) / np.sqrt(shares @ (1 - shares))
-
-    @classmethod
-    def loss(cls, keras: Any, raw: Tensor, targets: Tensor, smoothing: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        ops, classes = keras.ops, keras.ops.cast(targets, "int32")
-        losses = keras.losses.SparseCategoricalCrossentropy(from_logits=True, reduction=None)(targets, raw)
-        excess = ops.cast(ops.equal(classes[:, None], ops.arange(raw.shape[1])), "float32") - 1 / raw.shape[1]
-        hits = ops.cast(ops.equal(ops.argmax(raw, axis=1), classes), "float32")
-        return losses, smoothing * ops.sum(excess * raw, axis=1), hits
-
-    def epoch_scores(self, loss: float, hits: float) -> dict[str, float]:
-        return {"loss": loss, "accuracy": hits}
 
     def decide(self, outputs: np.ndarray, threshold: float = 0.5) -> np.ndarray:
         return outputs.argmax(axis=1)
 
     def outcomes(self, outputs: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> Outcomes:
-        logs, rows, predicted = calibration.log_probabilities(outputs), np.arange(len(targets)), self.decide(outputs)
-        before = calibration.log_probabilities(outputs / self.scale) if self.scale != 1 else logs
+        logs = calibration.log_probabilities(outputs)
+        predicted = self.decide(outputs)
+        rows = np.arange(len(targets))
+        uncalibrated = calibration.log_probabilities(outputs / self.scale) if self.scale != 1 else logs
         claimed = predicted if self.width > 1 else 1
-        confidence = np.exp(np.column_stack([logs[rows, claimed], before[rows, claimed]]))
+        confidence = np.exp(np.column_stack([logs[rows, claimed], uncalibrated[rows, claimed]]))
         ranking = logs[:, -self.width :] if self.width <= MAX_RANKED_CLASSES else np.zeros((len(rows), 0))
         return Outcomes(targets, weights, predicted, -logs[rows, targets], confidence, ranking)
 
     def summary(self, outcomes: Outcomes) -> Scores:
         figures: Scores = {"loss": outcomes.loss, "accuracy": outcomes.accuracy}
-        return figures | (scores.ranking_scores(outcomes) if self.width == 1 or self.headline != self.metric else {})
+        if self.width == 1 or self.headline != self.metric:
+            figures |= scores.ranking_scores(outcomes)
+        return figures
 
     def columns(self, outputs: np.ndarray, classes: np.ndarray, threshold: float) -> dict[str, np.ndarray]:
         shares = np.ascontiguousarray(calibration.probabilities(outputs).T, np.float32)
@@ -252,15 +235,14 @@ class Binary(Multiclass):
     task = "binary"
 
     @classmethod
-    def fit(cls, schema: Schema, targets: np.ndarray, weights: np.ndarray, linear: bool) -> Self | None:
-        both = super().fit(schema, targets, weights, linear)
-        return both and cls((both.baseline[1] - both.baseline[0],))
+    def fit(cls, schema: Schema, targets: np.ndarray, weights: np.ndarray, is_linear: bool) -> Self | None:
+        both = super().fit(schema, targets, weights, is_linear)
+        assert both
+        negative, positive = both.baseline
+        return cls((positive - negative,))
 
-    @classmethod
-    def loss(cls, keras: Any, raw: Tensor, targets: Tensor, smoothing: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        losses = keras.losses.binary_crossentropy(targets[:, None], raw, from_logits=True)
-        hits = keras.ops.cast(keras.ops.equal(raw[:, 0] >= 0, targets > 0), "float32")
-        return losses, smoothing * (targets - 0.5) * raw[:, 0], hits
+    def training_targets(self, targets: np.ndarray) -> np.ndarray:
+        return targets[:, None].astype(np.float32)
 
     def decide(self, outputs: np.ndarray, threshold: float = 0.5) -> np.ndarray:
         return (calibration.probabilities(outputs)[:, 1] >= threshold).astype(np.int64)
@@ -274,7 +256,6 @@ class Binary(Multiclass):
 HEADS: tuple[type[Head], ...] = (PositiveRegression, Regression, Binary, Multiclass)
 
 
-def fit_head(schema: Schema, targets: np.ndarray, weights: np.ndarray, linear: bool) -> Head:
-    return next(
-        filter(None, (head.fit(schema, targets, weights, linear) for head in HEADS if head.task == schema.task))
-    )
+def fit_head(schema: Schema, targets: np.ndarray, weights: np.ndarray, is_linear: bool) -> Head:
+    candidates = (head.fit(schema, targets, weights, is_linear) for head in HEADS if head.task == schema.task)
+    return next(head for head in candidates if head)

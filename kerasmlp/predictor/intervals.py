@@ -1,7 +1,7 @@
-"""Conformal prediction intervals for regression, wider where the model's errors are larger.
+"""Normalised conformal prediction intervals for regression (Papadopoulos et al., 2008).
 
 A log-linear fit on a member's inputs and last hidden layer gives each row's expected error. Held-out errors, divided
-by that, say how many expected errors an interval must span (Papadopoulos et al., 2008).
+by that, say how many expected errors an interval must span. So intervals are wider where the errors are larger.
 """
 
 import math
@@ -10,86 +10,111 @@ from dataclasses import replace
 import numpy as np
 
 from kerasmlp.errors import UserError
-from kerasmlp.predictor.backend import Arrays
-from kerasmlp.predictor.network import Member
+from kerasmlp.predictor.member import ErrorModel, Member
+from kerasmlp.predictor.ops import Arrays
 from kerasmlp.predictor.predictor import Predictor
 from kerasmlp.predictor.rows import Rows
 
 MAX_ROWS = 20_000
 MAX_FEATURES = 256
-PENALTIES = (30.0, 300.0, 3000.0, 1e9)
+# The last is so large that all rows get one width.
+RIDGE_PENALTIES = (30.0, 300.0, 3000.0, 1e9)
 ITERATIONS = 4
+# The penalty that gives the narrowest intervals at these levels is kept.
+USUAL_LEVELS = (0.8, 0.9, 0.95)
 
 
-def with_intervals(model: Predictor, rows: Rows, folds: np.ndarray, errors: np.ndarray) -> Predictor:
-    """`errors` are each row's absolute one: out of fold where `folds` is 0 or more, and else in training."""
+def with_intervals(predictor: Predictor, rows: Rows, folds: np.ndarray, errors: np.ndarray) -> Predictor:
+    """Give the largest member of each fold an error model, and the predictor its conformal scores.
+
+    Args:
+        predictor: A regression model.
+        rows: Training and validation rows.
+        folds: (rows,), negative for a row that was never held out.
+        errors: (rows,), absolute. They are out of fold for every row that has a fold.
+    """
     unit = float(errors.mean()) or 1.0
     sizes = errors / unit + 0.01
-    leaders = {member.fold: member for member in sorted(model.members, key=lambda member: member.share)}
-    fits, expected = {}, np.ones((len(PENALTIES), len(rows)))
+    leaders = {member.fold: member for member in sorted(predictor.members, key=lambda member: member.share)}
+    candidates = {}
+    expected = np.ones((len(RIDGE_PENALTIES), len(rows)))
     for fold, member in leaders.items():
-        chunks = rows.chunks(model.rows_per_chunk)
-        features = np.concatenate([_features(model, member, model.prepare(chunk)) for chunk in chunks])
-        fits[fold] = _fit(features[folds != fold], sizes[folds != fold])
-        expected[:, folds == fold] = [_expected(fit, features[folds == fold]) for fit in fits[fold]]
-    scores, expected = (sizes / expected)[:, folds >= 0], expected[:, folds >= 0]
-    best = int(np.argmin(np.quantile(scores, [0.8, 0.9, 0.95], axis=1).sum(axis=0) * expected.mean(axis=1)))
+        chunks = rows.chunks(predictor.rows_per_chunk)
+        features = np.concatenate([_features(predictor, member, predictor.prepare(chunk)) for chunk in chunks])
+        is_held_out = folds == fold
+        candidates[fold] = _fit_error_models(features[~is_held_out], sizes[~is_held_out])
+        expected[:, is_held_out] = [error_model(features[is_held_out]) for error_model in candidates[fold]]
+
+    expected = expected[:, folds >= 0]
+    scores = sizes[folds >= 0] / expected
+    mean_widths = np.quantile(scores, USUAL_LEVELS, axis=1).sum(axis=0) * expected.mean(axis=1)
+    best = int(np.argmin(mean_widths))
     members = tuple(
-        replace(member, constants=member.constants | fits[member.fold][best])
-        if member is leaders[member.fold]
-        else member
-        for member in model.members
+        replace(member, error_model=candidates[member.fold][best] if member is leaders[member.fold] else None)
+        for member in predictor.members
     )
-    return replace(model, members=members, conformal=np.sort(scores[best]) * unit)
+    return replace(predictor, members=members, conformal_scores=np.sort(scores[best]) * unit)
 
 
-def interval(model: Predictor, inputs: Arrays, predictions: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
-    """Lower and upper bounds that hold the target for `level` of the rows."""
-    members = [member for member in model.members if "error/slopes" in member.constants]
-    sizes = [_expected(member.constants, _features(model, member, inputs)) for member in members]
-    reach = np.mean(sizes, axis=0) * multiple(model, level)
-    floor = 0 if model.head.activation == "softplus" else -np.inf
-    return np.maximum(predictions - reach, floor), predictions + reach
+def interval(
+    predictor: Predictor, inputs: Arrays, predictions: np.ndarray, level: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Lower and upper bounds that hold the target for a share `level` of the rows."""
+    multiple = conformal_quantile(predictor, level)
+    expected = [
+        member.error_model(_features(predictor, member, inputs)) for member in predictor.members if member.error_model
+    ]
+    half_width = np.mean(expected, axis=0) * multiple
+    floor = 0 if predictor.head.activation == "softplus" else -np.inf
+    return np.maximum(predictions - half_width, floor), predictions + half_width
 
 
-def multiple(model: Predictor, level: float) -> float:
-    if model.schema.classes:
-        raise UserError(f"--interval is for regression, and this model's task is {model.schema.task}.")
-    rank = math.ceil((len(model.conformal) + 1) * level)
-    if rank > len(model.conformal):
+def conformal_quantile(predictor: Predictor, level: float) -> float:
+    """How many expected errors an interval must reach to either side. A model that cannot say is refused."""
+    if predictor.schema.classes:
+        raise UserError(f"--interval is for regression, and this model's task is {predictor.schema.task}.")
+    count = len(predictor.conformal_scores)
+    rank = math.ceil((count + 1) * level)
+    if rank > count:
         raise UserError(
             f"--interval={level:g} takes at least {math.ceil(level / (1 - level) - 1e-9):,} validation rows, and this "
-            f"run kept the errors of {len(model.conformal):,}. Ask for less, or train again with more."
+            f"run kept the errors of {count:,}. Ask for less, or train again with more."
         )
-    return float(model.conformal[rank - 1])
+    return float(predictor.conformal_scores[rank - 1])
 
 
-def _features(model: Predictor, member: Member, inputs: Arrays) -> np.ndarray:
-    layers = model.layers(member, inputs)
-    # The plain columns too, since a network learns nothing of one that only moves the noise.
-    columns, hidden = layers[0][:, : min(model.schema.width, MAX_FEATURES)], layers[-2][:, :MAX_FEATURES]
-    return np.hstack([layers[-1], np.abs(layers[-1]), columns, hidden])
+def constant_error_model(predictor: Predictor, member: Member) -> ErrorModel:
+    """One that expects the same error of every row."""
+    columns = min(predictor.schema.width, MAX_FEATURES)
+    return ErrorModel(np.zeros(2 + columns + min(member.widths[-2], MAX_FEATURES), np.float32))
 
 
-def _fit(features: np.ndarray, sizes: np.ndarray) -> list[Arrays]:
-    """A ridge-penalised gamma regression for each penalty. Under a log link, every iteration shares one matrix."""
-    mean, deviation = features.mean(axis=0), features.std(axis=0) + 1e-3
+def _features(predictor: Predictor, member: Member, inputs: Arrays) -> np.ndarray:
+    layers = predictor.layer_outputs(member, inputs)
+    raw, last_hidden = layers[-1], layers[-2][:, :MAX_FEATURES]
+    # The plain columns count too, since a network learns nothing about a column that only moves the noise.
+    columns = layers[0][:, : min(predictor.schema.width, MAX_FEATURES)]
+    return np.hstack([raw, np.abs(raw), columns, last_hidden])
+
+
+def _fit_error_models(features: np.ndarray, sizes: np.ndarray) -> list[ErrorModel]:
+    """A gamma regression with a log link for each ridge penalty, by iteratively reweighted least squares.
+
+    Under that link all weights are 1, so every iteration and penalty can share one eigendecomposition.
+    """
+    mean = features.mean(axis=0)
+    deviation = features.std(axis=0) + 1e-3
     standard = (features - mean) / deviation
-    variances, turn = np.linalg.eigh((standard.T @ standard).astype(np.float64))
-    fits = []
-    for penalty in PENALTIES:
+    eigenvalues, eigenvectors = np.linalg.eigh((standard.T @ standard).astype(np.float64))
+    error_models = []
+    for penalty in RIDGE_PENALTIES:
         logs = np.full(len(sizes), np.log(sizes.mean()))
         for _ in range(ITERATIONS):
-            working = logs + np.minimum(sizes * np.exp(-logs), 5) - 1
-            slopes = (turn @ (turn.T @ (standard.T @ working.astype(np.float32)) / (variances + penalty))).astype(
-                np.float32
-            )
-            logs = standard @ slopes + working.mean()
-        figures = [working.mean() - mean / deviation @ slopes, *np.quantile(logs, [0.002, 1])]
-        fits.append({"error/slopes": slopes / deviation, "error/figures": np.array(figures)})
-    return fits
-
-
-def _expected(fit: Arrays, features: np.ndarray) -> np.ndarray:
-    intercept, least, most = fit["error/figures"]
-    return np.exp(np.clip(features @ fit["error/slopes"] + intercept, least, most))
+            # The limit keeps one huge error from throwing an iteration off.
+            response = logs + np.minimum(sizes * np.exp(-logs), 5) - 1
+            rotated = eigenvectors.T @ (standard.T @ response.astype(np.float32))
+            slopes = (eigenvectors @ (rotated / (eigenvalues + penalty))).astype(np.float32)
+            logs = standard @ slopes + response.mean()
+        intercept = float(response.mean() - mean / deviation @ slopes)
+        error_models.append(ErrorModel(slopes / deviation, intercept, *np.quantile(logs, [0.002, 1]).tolist()))
+    return error_models

@@ -1,10 +1,8 @@
-"""The fitted model: plain data that predicts with NumPy, and is saved without pickle."""
+"""The trained model: plain data that predicts with NumPy."""
 
-import dataclasses
-import json
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -12,27 +10,44 @@ import numpy as np
 
 from kerasmlp.console import note
 from kerasmlp.errors import listing
-from kerasmlp.predictor.backend import Arrays, Backend
-from kerasmlp.predictor.encoders import KINDS, FeatureEncoder
-from kerasmlp.predictor.heads import HEADS, Head
-from kerasmlp.predictor.network import Member, forward
+from kerasmlp.predictor.encoders import ENCODERS, FeatureEncoder, SparseEncoder, TextEncoder
+from kerasmlp.predictor.heads import Head, fit_head
+from kerasmlp.predictor.member import Member
+from kerasmlp.predictor.ops import NUMPY, Arrays
 from kerasmlp.predictor.rows import Rows
-from kerasmlp.predictor.schema import Schema, with_tuples
+from kerasmlp.predictor.schema import Schema
 from kerasmlp.predictor.scores import Outcomes, Scores
 
-# Small enough for the processor's cache, and large enough for fast matrix products.
+# Rows are predicted in chunks that are small enough for the processor's cache, and large enough for fast products.
 VALUES_PER_CHUNK = 2**20
 MIN_ROWS_PER_CHUNK = 64
+# Counts of values that are unlike all training rows, by the way in which they are and by their column's name.
+DriftCounts = Counter[tuple[str, str]]
 
 
 @dataclass(frozen=True)
 class Predictor:
+    """Rows go through the `encoders`, then through each of the `members`, and their weighted mean through the `head`."""
+
     schema: Schema
-    kinds: tuple[FeatureEncoder, ...]
+    encoders: tuple[FeatureEncoder, ...]
     head: Head
     members: tuple[Member, ...] = ()
     # For intervals: the held-out rows' errors over their expected size, in rising order.
-    conformal: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float32))
+    conformal_scores: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float32))
+
+    @classmethod
+    def fit(cls, rows: Rows, is_linear: bool) -> Self:
+        """Fit the encoders and the head on the training `rows`. The members come from training."""
+        encoders, columns = [], list(rows.schema.columns)
+        for encoder_type in ENCODERS:
+            if fitted := encoder_type.fit(rows):
+                encoder, fitted_columns = fitted
+                encoders.append(encoder)
+                for position, column in fitted_columns.items():
+                    columns[position] = column
+        schema = replace(rows.schema, columns=tuple(columns))
+        return cls(schema, tuple(encoders), fit_head(schema, rows.read_targets(), rows.read_weights(), is_linear))
 
     @cached_property
     def classes(self) -> np.ndarray:
@@ -40,48 +55,58 @@ class Predictor:
 
     @property
     def parameters(self) -> int:
-        return sum(values.size for member in self.members for values in member.weights.values())
+        return sum(member.parameters for member in self.members)
 
     @property
     def special_dtypes(self) -> dict[int, str]:
         """By column position: the type that `model.keras` takes, where it is not float32."""
-        return {position: dtype for kind in self.kinds for position, dtype in kind.input_dtypes().items()}
+        return {position: dtype for encoder in self.encoders for position, dtype in encoder.input_dtypes().items()}
+
+    @property
+    def has_bags(self) -> bool:
+        return any(isinstance(encoder, TextEncoder | SparseEncoder) for encoder in self.encoders)
 
     @cached_property
     def rows_per_chunk(self) -> int:
+        # A bag looks up a whole embedding for each term of each row.
+        if self.has_bags:
+            return MIN_ROWS_PER_CHUNK
         widest = max(max(member.widths) for member in self.members)
-        has_bags = any(name.endswith("/table") for name in self.members[0].weights)
-        return MIN_ROWS_PER_CHUNK if has_bags else max(MIN_ROWS_PER_CHUNK, VALUES_PER_CHUNK // widest)
-
-    def prepare(self, rows: Rows, training: bool = False, drift_counts: Counter | None = None) -> Arrays:
-        """The network's inputs for `rows`. What is unlike all training rows is counted in `drift_counts`."""
-        values, inputs = rows.read_features(), Arrays()
-        for kind in self.kinds:
-            inputs |= kind.prepare(rows, values, self.schema, training)
-            for what, counts in kind.drift_counts(values, inputs).items() if drift_counts is not None else ():
-                for index in np.flatnonzero(counts):
-                    drift_counts[what, self.column_name(kind.positions[index])] += int(counts[index])  # type: ignore[index]
-        return inputs
+        return max(MIN_ROWS_PER_CHUNK, VALUES_PER_CHUNK // widest)
 
     def column_name(self, position: int) -> str:
         return self.schema.columns[position].name if self.schema.columns else f"column{position}"
 
-    def layers(self, member: Member, inputs: Arrays) -> list[np.ndarray]:
+    def prepare(self, rows: Rows, training: bool = False, drift_counts: DriftCounts | None = None) -> Arrays:
+        """The members' inputs for `rows`. Values that are unlike all training rows are added to `drift_counts`."""
+        values = rows.read_features()
+        inputs: Arrays = {}
+        for encoder in self.encoders:
+            inputs |= encoder.prepare(rows, values, self.schema, training)
+            if drift_counts is None:
+                continue
+            for way, counts in encoder.drift_counts(values, inputs).items():
+                for index in np.flatnonzero(counts):
+                    drift_counts[way, self.column_name(encoder.positions[index])] += int(counts[index])
+        return inputs
+
+    def layer_outputs(self, member: Member, inputs: Arrays) -> list[np.ndarray]:
         with np.errstate(over="ignore", invalid="ignore"):
-            return forward(Backend(member.arrays), self.kinds, inputs, member.activation)
+            return member.layer_outputs(NUMPY, inputs)
 
-    def raw(self, inputs: Arrays) -> np.ndarray:
-        """The members' weighted mean, before the head's link."""
+    def raw_outputs(self, inputs: Arrays) -> np.ndarray:
+        """(rows, head's width): the members' weighted mean, before the head's link."""
         total = sum(member.share for member in self.members)
-        return sum(self.layers(member, inputs)[-1] * (member.share / total) for member in self.members)  # type: ignore[return-value]
+        first, *others = (self.layer_outputs(member, inputs)[-1] * (member.share / total) for member in self.members)
+        return sum(others, first)
 
-    def outputs(self, rows: Rows, drift_counts: Counter | None = None) -> Iterator[tuple[Rows, Arrays, np.ndarray]]:
-        """Yield chunks of the rows, each with its inputs, and its calibrated logits or its predictions."""
+    def outputs(self, rows: Rows, drift_counts: DriftCounts | None = None) -> Iterator[tuple[Rows, Arrays, np.ndarray]]:
+        """Yield chunks of the rows, each with its inputs, and with its calibrated logits or its predictions."""
         for chunk in rows.chunks(self.rows_per_chunk):
             inputs = self.prepare(chunk, drift_counts=drift_counts)
-            yield chunk, inputs, self.head.link(self.raw(inputs))
+            yield chunk, inputs, self.head.link(self.raw_outputs(inputs))
 
-    def outcomes(self, rows: Rows, drift_counts: Counter | None = None) -> Outcomes:
+    def outcomes(self, rows: Rows, drift_counts: DriftCounts | None = None) -> Outcomes:
         return Outcomes.join(
             self.head.outcomes(outputs, chunk.read_targets(), chunk.read_weights())
             for chunk, _, outputs in self.outputs(rows, drift_counts)
@@ -92,47 +117,11 @@ class Predictor:
 
     def of_fold(self, fold: int) -> Self:
         """The part of the model that never saw the rows of `fold`."""
-        return dataclasses.replace(self, members=tuple(member for member in self.members if member.fold == fold))
-
-    def to_arrays(self) -> Arrays:
-        arrays = {"conformal": self.conformal}
-        for kind in self.kinds:
-            arrays |= prefixed(type(kind).__name__, vars(kind))
-        for number, member in enumerate(self.members):
-            arrays |= prefixed(f"{number}/weights", member.weights) | prefixed(f"{number}/constants", member.constants)
-        record = {
-            "schema": vars(self.schema) | {"columns": list(map(vars, self.schema.columns))},
-            "head": [
-                type(self.head).__name__,
-                {"trivial": self.head.baseline, "scale": self.head.scale, "offset": self.head.offset},
-            ],
-            "members": [vars(member) | {"weights": {}, "constants": {}} for member in self.members],
-        }
-        return arrays | {"record": np.frombuffer(json.dumps(record, default=vars).encode(), np.uint8)}
-
-    @classmethod
-    def from_arrays(cls, arrays: Arrays) -> Self:
-        record = json.loads(arrays["record"].tobytes())
-        kinds = tuple(kind(**fields) for kind in KINDS if (fields := under(kind.__name__, arrays)))
-        head = next(head for head in HEADS if head.__name__ == record["head"][0])(
-            *with_tuples(record["head"][1]).values()
-        )
-        members = tuple(
-            Member(**fields | {part: under(f"{number}/{part}", arrays) for part in ("weights", "constants")})
-            for number, fields in enumerate(record["members"])
-        )
-        return cls(Schema.from_json(record["schema"]), kinds, head, members, arrays["conformal"])
+        return replace(self, members=tuple(member for member in self.members if member.fold == fold))
 
 
-def prefixed(prefix: str, arrays: Arrays) -> Arrays:
-    return {f"{prefix}/{name}": values for name, values in arrays.items()}
-
-
-def under(prefix: str, arrays: Arrays) -> Arrays:
-    return {name[len(prefix) + 1 :]: values for name, values in arrays.items() if name.startswith(f"{prefix}/")}
-
-
-def note_drift(drift_counts: Counter) -> None:
-    for what in dict.fromkeys(what for what, _ in drift_counts):
-        counts = [f"{count:,} in {name}" for (kind, name), count in drift_counts.most_common() if kind == what]
-        note(f"{what}: {listing(counts)}.")
+def note_drift(drift_counts: DriftCounts) -> None:
+    """Tell the user, in a line for each way, of the values that were unlike all training rows."""
+    for way in dict.fromkeys(way for way, _ in drift_counts):
+        counts = [f"{count:,} in {column}" for (own, column), count in drift_counts.most_common() if own == way]
+        note(f"{way}: {listing(counts)}.")

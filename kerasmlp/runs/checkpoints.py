@@ -1,85 +1,148 @@
-"""Atomic checkpoints: everything that resuming needs, by name, in one checksummed file."""
+"""Checkpoints: all that resuming needs, for every network of a run, in one checksummed file."""
 
 import json
+import threading
 import zlib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
 
 from kerasmlp.console import note
 from kerasmlp.errors import UserError
-from kerasmlp.predictor.backend import Arrays
-from kerasmlp.predictor.predictor import prefixed, under
+from kerasmlp.predictor.ops import Arrays
 from kerasmlp.runs.archives import read_arrays, write_arrays
+from kerasmlp.runs.records import FORMAT_VERSION, as_array, from_array, prefixed, under
+from kerasmlp.settings.hyperparameters import Recipe
 
-KEPT = 2
-Row = dict[str, float]
+KEPT_FILES = 2
+# A row for each epoch, as in metrics.json.
+History = list[dict[str, float]]
 
 
-@dataclass
-class Progress:
-    """One network after some steps. The order of the data and all noise follow from the seed and the step."""
+@dataclass(frozen=True)
+class NetworkState:
+    """How far one Keras model has come. The order of the rows follows from the seed and the epoch."""
 
-    history: list[Row] = field(default_factory=list)
-    # The step's state, as `engine/step.py` names it. A network that has finished keeps none.
-    state: Arrays = field(default_factory=dict)
-    # The epoch whose weights the model will get, and those weights.
+    history: History = field(default_factory=list)
+    # The epoch whose weights the members get, counted from 1. It is 0 until the network has finished.
     best_epoch: int = 0
-    best: Arrays = field(default_factory=dict)
+    # The best weights so far, by name, each with a leading axis for the members.
+    best_weights: Arrays = field(default_factory=dict)
+    # The steps taken in the epoch that follows the history.
+    step: int = 0
+    # The model's and the optimizer's variables, as `network/variables.py` names them. A finished network keeps none.
+    variables: Arrays = field(default_factory=dict)
+
+    @property
+    def is_finished(self) -> bool:
+        return self.best_epoch > 0
 
 
-@dataclass
-class Checkpoint:
-    networks: dict[str, Progress] = field(default_factory=dict)
-    # Epochs over all rounds of networks, and those of them that are in the run's history.
-    number: int = 0
-    epochs: int = 0
-
-    def summary(self) -> str:
-        checksum = 0
-        for name in sorted(arrays := self.arrays()):
-            checksum = zlib.crc32(arrays[name].tobytes(), checksum)
-        return f"epoch {self.number} ({checksum:08x})" if self.networks else "none"
-
-    def arrays(self) -> Arrays:
-        arrays: Arrays = {}
-        for name, progress in self.networks.items():
-            arrays |= prefixed(f"{name}/state", progress.state) | prefixed(f"{name}/best", progress.best)
-        return arrays
+States = dict[str, NetworkState]
 
 
-def save(folder: Path, checkpoint: Checkpoint) -> None:
+class CheckpointStore:
+    """The latest state of each of a run's networks, by name. They may train in threads side by side.
+
+    Args:
+        states: What an earlier process left.
+        folder: Where to write. With None, as for a worker that is not the chief, nothing is written.
+    """
+
+    def __init__(self, states: States | None = None, folder: Path | None = None) -> None:
+        self.states = dict(states or {})
+        self.folder = folder
+        self.lock = threading.Lock()
+
+    def state_of(self, network: str) -> NetworkState:
+        return self.states.get(network, NetworkState())
+
+    def put(self, network: str, state: NetworkState) -> None:
+        with self.lock:
+            self.states[network] = state
+
+    def write(self) -> None:
+        if self.folder:
+            with self.lock:
+                write_checkpoint(self.folder, self.states)
+
+
+def write_checkpoint(folder: Path, states: States) -> None:
     folder.mkdir(exist_ok=True)
-    networks = {name: [progress.history, progress.best_epoch] for name, progress in checkpoint.networks.items()}
-    record = np.frombuffer(json.dumps(vars(checkpoint) | {"networks": networks}).encode(), np.uint8)
-    path = folder / f"epoch-{checkpoint.number:06d}.npz"
-    write_arrays(path, {"record": record} | checkpoint.arrays())
-    # Any later file is a damaged one that `restore` passed over.
-    kept = [older for older in newest_first(folder) if older <= path][:KEPT]
+    networks = {
+        name: {"history": state.history, "best_epoch": state.best_epoch, "step": state.step}
+        for name, state in states.items()
+    }
+    record = as_array({"format_version": FORMAT_VERSION, "networks": networks})
+    path = folder / f"epoch-{sum(len(state.history) for state in states.values()):06d}.npz"
+    write_arrays(path, {"record": record} | _arrays(states))
+    # A file with a later number is one that resuming passed over, or one that counted its epochs in another way.
+    kept = [older for older in newest_first(folder) if older <= path][:KEPT_FILES]
     for stale in set(newest_first(folder)) - set(kept):
         stale.unlink()
 
 
-def newest_whole(folder: Path) -> Arrays:
+def read_checkpoint(folder: Path, convert: Callable[[Arrays], States]) -> States:
+    """The states in the newest file that is whole. A file of an earlier format is given to `convert`."""
     for path in newest_first(folder):
         try:
-            return read_arrays(path)
+            arrays = read_arrays(path)
         except UserError:
             note(f"{path} is damaged, so the run goes on from before it.")
+            continue
+        record = from_array(arrays["record"]) if "record" in arrays else {}
+        if "format_version" not in record:
+            return convert(arrays)
+        return {
+            name: NetworkState(
+                history=stored["history"],
+                best_epoch=stored["best_epoch"],
+                best_weights=under(f"{name}/best", arrays),
+                step=stored["step"],
+                variables=under(f"{name}/state", arrays),
+            )
+            for name, stored in record["networks"].items()
+        }
     return {}
-
-
-def from_arrays(arrays: Arrays) -> Checkpoint:
-    if not arrays:
-        return Checkpoint()
-    record = json.loads(arrays["record"].tobytes())
-    networks = {
-        name: Progress(history, under(f"{name}/state", arrays), best_epoch, under(f"{name}/best", arrays))
-        for name, (history, best_epoch) in record["networks"].items()
-    }
-    return Checkpoint(**record | {"networks": networks})
 
 
 def newest_first(folder: Path) -> list[Path]:
     return sorted(folder.glob("epoch-*.npz"), reverse=True)
+
+
+def checksum(states: States) -> str:
+    """A short text by which workers can tell that they have restored the same checkpoint."""
+    if not states:
+        return "none"
+    histories = {name: state.history for name, state in states.items()}
+    total = zlib.crc32(json.dumps(histories).encode())
+    for _, array in sorted(_arrays(states).items()):
+        total = zlib.crc32(array.tobytes(), total)
+    return f"epoch {sum(map(len, histories.values()))} ({total:08x})"
+
+
+def epochs_completed(states: States, recipe: Recipe) -> int:
+    """How many epochs of the run's history are settled: those that every unfinished preset has been through."""
+    presets = [states.get(each.preset, NetworkState()) for each in recipe.presets]
+    unfinished = [len(state.history) for state in presets if not state.is_finished]
+    return min(unfinished) if unfinished else max(len(state.history) for state in presets)
+
+
+def mean_history(histories: Sequence[History], first_epoch: int = 1) -> History:
+    """Several networks' mean figures. One that has stopped counts with its last epoch's, and adds no time."""
+    mean = []
+    for epoch in range(first_epoch, max(map(len, histories)) + 1):
+        rows = [history[min(epoch, len(history)) - 1] for history in histories]
+        names = [name for name in rows[0] if all(name in row for row in rows)]
+        figures = {name: sum(row[name] for row in rows) / len(rows) for name in names}
+        seconds = sum(row["seconds"] for row in rows if row["epoch"] == epoch)
+        mean.append(figures | {"epoch": epoch, "seconds": seconds})
+    return mean
+
+
+def _arrays(states: States) -> Arrays:
+    arrays: Arrays = {}
+    for name, state in states.items():
+        arrays |= prefixed(f"{name}/state", state.variables) | prefixed(f"{name}/best", state.best_weights)
+    return arrays

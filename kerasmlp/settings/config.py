@@ -7,7 +7,10 @@ from dataclasses import dataclass
 from kerasmlp.errors import UserError
 from kerasmlp.settings.spec import Settings, setting
 
+# Each needs a NumPy version in `predictor/activations.py`.
 ACTIVATIONS = ("relu", "gelu", "silu", "tanh", "sigmoid", "elu", "selu", "leaky_relu", "softplus", "linear")
+# Each needs its Keras function in `network/losses.py`.
+REGRESSION_LOSSES = ("squared_error", "absolute_error")
 EFFORTS = ("low", "medium", "high")
 SEED = (lambda value: 0 <= value < 2**31, "from 0 to 2^31 - 1")
 COLUMN_SETTINGS = ("target", "ignore", "categorical", "numeric", "group", "time", "weights")
@@ -92,6 +95,7 @@ class Config(Reading):
 
     epochs: int | None = setting(None, int, "Passes over the training rows.", valid=POSITIVE)
     batch_size: int | None = setting(None, int, "Rows in a step, over all replicas together.", valid=POSITIVE)
+    loss: str | None = setting(None, str, "For regression, the loss to train on.", choices=REGRESSION_LOSSES)
     optimizer: str | None = setting(None, str, "The optimizer.", choices=("adam", "sgd", "muon"))
     learning_rate: float | None = setting(None, float, "The peak learning rate.", valid=POSITIVE)
     schedule: str | None = setting(

@@ -3,38 +3,19 @@
 import math
 from dataclasses import dataclass, fields, replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 from kerasmlp.errors import UserError
+from kerasmlp.settings import presets
 from kerasmlp.settings.config import Config
 from kerasmlp.settings.hyperparameters import FROM_THE_DATA, Hyperparameters, Recipe
 
-NETWORK_SETTINGS = tuple(
-    field.name for field in fields(Hyperparameters) if field.name in Config.specs() and field.name != "time"
-)
+# The flags that set a hyperparameter of the same name.
+HYPERPARAMETER_FLAGS = tuple(field.name for field in fields(Hyperparameters) if field.name in Config.specs())
 VALIDATION_SPLIT = 0.1
 MIN_ROWS_FOR_FOLDS = 30
-Values = dict[str, Any]
-# A table's kinds of member, the most useful first. `layers` and `steps` stand for `hidden` and `epochs`.
-TABLE_KINDS: dict[str, Values] = {
-    "bins": {"layers": 2, "steps": 600, "learning_rate": 0.08, "first_decay": 0.9, "bins": 48, "bin_factor": 1.2},
-    "smooth": {"layers": 3, "steps": 1000, "muon_first": True, "first_decay": 0.5, "scale_rate": 0.0}
-    | {"value_factor": 1.5, "waves": 8, "frequency": 0.15, "wave_rate": 3.0},
-    "periodic": {"layers": 3, "steps": 600, "activation": "silu", "weight_decay": 0.05, "first_decay": 0.5}
-    | {"adam_share": 0.15, "first_rate": 3.0, "relevance": 0.4, "bins": 8, "bin_factor": 0.6}
-    | {"value_factor": 1.5, "waves": 8, "frequency": 0.7},
-    # It weighs all columns alike, for tables whose columns tell only together.
-    "deep": {"layers": 4, "steps": 2000, "activation": "silu", "muon_first": True, "scale_rate": 0.0, "relevance": 0.0},
-}
-# For rows that are nothing but words or sparse entries.
-BAG_KIND: Values = {
-    "layers": 1,
-    "steps": 450,
-    "activation": "silu",
-    "dropout": 0.4,
-    "label_smoothing": 0.03,
-    "weight_decay": 0.0,
-}
+# From this many classes up, a table's layers are wider and train for longer.
+MANY_CLASSES = 10
 
 
 @dataclass(frozen=True)
@@ -48,52 +29,55 @@ class Shape:
     # Rows that one member trains on.
     rows: int
     folds: int
-    # A sparse matrix counts as one column, which like a text is a bag of entries.
+    # A sparse matrix counts as one column.
     columns: int
+    # How many of the columns are free text or a sparse matrix.
     bags: int = 0
     can_warp: bool = False
 
 
-def count_folds(config: Config, source: str, rows: int, columns: int) -> int:
-    """Return how many folds the rows that are not test rows form, or 0 for one plain split."""
-    explicit = config.validation_split is not None or config.validation_data
-    if explicit or not _is_ensemble(config, source) or rows < MIN_ROWS_FOR_FOLDS:
-        return 0
-    return (10, 5, 3, 3)[_size(rows, columns)] if config.effort == "high" else (5, 5, 3, 0)[_size(rows, columns)]
+class EnsembleSize(NamedTuple):
+    presets: int
+    # 0 is one plain validation split.
+    folds: int
 
 
-def _size(rows: int, columns: int) -> int:
-    """From 0 for most tables to 3 for the largest, which can afford fewer members."""
-    cells = rows * columns
-    return (rows > 40_000 or columns > 200) + (rows > 150_000 or cells > 10**7) + (rows > 2_000_000 or columns > 2000)
-
-
-def _is_ensemble(config: Config, source: str) -> bool:
-    return config.model == "mlp" and source != "pictures" and config.effort != "low"
+# By effort, from most tables to the very largest, which can afford the fewest members.
+ENSEMBLE_SIZES = {
+    "medium": (EnsembleSize(3, 5), EnsembleSize(2, 5), EnsembleSize(1, 3), EnsembleSize(1, 0)),
+    "high": (EnsembleSize(4, 10), EnsembleSize(3, 5), EnsembleSize(2, 3), EnsembleSize(1, 3)),
+}
 
 
 def resolve(config: Config, shape: Shape) -> Recipe:
+    """The defaults for this model and data, overridden by each flag that was given."""
     _refuse_what_cannot_take_effect(config, shape)
-    given = {name: value for name in NETWORK_SETTINGS if (value := getattr(config, name)) is not None}
-    if config.model == "linear":
-        kinds = [(_linear_on_pictures if shape.source == "pictures" else _linear_on_table)(config, shape)]
+    if config.model == "linear" and shape.source == "pictures":
+        defaults = [_linear_on_pictures(config, shape)]
+    elif config.model == "linear":
+        defaults = [_linear_on_table(config, shape)]
     elif shape.source == "pictures":
-        kinds = [_mlp_on_pictures(config, shape.rows)]
+        defaults = [_mlp_on_pictures(config, shape)]
     else:
-        kinds = _mlps_on_table(config, shape)
-    neutral: Values = {}
-    if not shape.folds or shape.task == "regression":
-        # Smoothing biases the probabilities, and only a temperature fitted on validation rows repairs that.
-        neutral["label_smoothing"] = 0.0
+        defaults = _mlps_on_table(config, shape)
+
+    overrides: dict[str, Any] = {}
+    if shape.task == "regression":
+        overrides |= {"loss": "squared_error", "label_smoothing": 0.0}
     if not shape.folds:
-        neutral["patience"] = 0
-    return Recipe(tuple(Hyperparameters(**kind | neutral | given) for kind in kinds), config.seed, checks_transfer=True)
+        # Smoothing biases the probabilities, and only a temperature fitted on validation rows repairs that.
+        overrides |= {"label_smoothing": 0.0, "patience": 0}
+    overrides |= {name: value for name in HYPERPARAMETER_FLAGS if (value := getattr(config, name)) is not None}
+    return Recipe(tuple(replace(preset, **overrides) for preset in defaults), config.seed)
 
 
 def filled_in(config: Config, recipe: Recipe, shape: Shape) -> Config:
-    """`config` with each setting on which all kinds of member agree. It resolves to the same recipe."""
-    values = {name: {getattr(network, name) for network in recipe.networks} for name in NETWORK_SETTINGS}
-    common: Values = {name: found.pop() for name, found in values.items() if len(found) == 1}
+    """`config` with each setting on which all presets agree. It resolves to the same recipe."""
+    common: dict[str, Any] = {}
+    for name in HYPERPARAMETER_FLAGS:
+        values = {getattr(preset, name) for preset in recipe.presets}
+        if len(values) == 1:
+            common[name] = values.pop()
     if common.get("directions") == FROM_THE_DATA:
         del common["directions"]
     if shape.folds < 2 and config.validation_split is None and not config.validation_data:
@@ -103,6 +87,24 @@ def filled_in(config: Config, recipe: Recipe, shape: Shape) -> Config:
     return replace(config, task=shape.task, **common)
 
 
+def count_folds(config: Config, source: str, rows: int, columns: int) -> int:
+    """How many folds the rows that are not test rows form, or 0 for one plain split."""
+    is_ensemble = config.model == "mlp" and source != "pictures" and config.effort != "low"
+    has_own_split = config.validation_split is not None or config.validation_data
+    if not is_ensemble or has_own_split or rows < MIN_ROWS_FOR_FOLDS:
+        return 0
+    return _ensemble_size(config, rows, columns).folds
+
+
+def _ensemble_size(config: Config, rows: int, columns: int) -> EnsembleSize:
+    limits_passed = [
+        rows > 40_000 or columns > 200,
+        rows > 150_000 or rows * columns > 10**7,
+        rows > 2_000_000 or columns > 2000,
+    ]
+    return ENSEMBLE_SIZES[config.effort or "medium"][sum(limits_passed)]
+
+
 def _refuse_what_cannot_take_effect(config: Config, shape: Shape) -> None:
     pictures, regression = shape.source == "pictures", shape.task == "regression"
     for conflict, message in (
@@ -110,116 +112,123 @@ def _refuse_what_cannot_take_effect(config: Config, shape: Shape) -> None:
         (config.directions and not pictures, "--directions is for pictures."),
         (pictures and config.effort not in (None, "low"), "--effort is for tables; pictures get one network."),
         (config.label_smoothing and regression, "--label_smoothing has no effect on regression."),
+        (config.loss and not regression, f"--loss is for regression, and this task is {shape.task}."),
         (config.patience and not shape.folds, "--patience needs validation rows, and too few rows can be held out."),
     ):
         if conflict:
             raise UserError(message)
 
 
-def _epochs_for(steps: int, rows: int, batch_size: int, least: int, most: int) -> int:
-    return min(most, max(least, round(steps / math.ceil(rows / batch_size))))
+def _linear_on_pictures(config: Config, shape: Shape) -> Hyperparameters:
+    batch_size = config.batch_size or _batch_size(shape.rows, steps_per_epoch=32, low=16, high=128)
+    return Hyperparameters(
+        preset="linear",
+        optimizer="adam",
+        adam_beta_2=0.999,
+        learning_rate=0.1 if config.optimizer == "sgd" else 0.001,
+        schedule="constant",
+        batch_size=batch_size,
+        epochs=_epochs(shape.rows, batch_size, steps=2000, low=5, high=50),
+    )
 
 
-def _batch_for(rows: int, steps_per_epoch: int, least: int, most: int) -> int:
-    """The power of two that gives about `steps_per_epoch`."""
-    return min(most, max(least, 2 ** round(math.log2(max(1, rows / steps_per_epoch)))))
+def _mlp_on_pictures(config: Config, shape: Shape) -> Hyperparameters:
+    batch_size = config.batch_size or _batch_size(shape.rows, steps_per_epoch=32, low=32, high=1024)
+    optimizer = _optimizer(config, batch_size)
+    if optimizer != "muon":
+        batch_size = config.batch_size or min(batch_size, 128)
+    # Smaller batches give noisier gradients, which Muon would follow just as far.
+    muon_rate = round(0.17 * math.sqrt(min(1, batch_size / 1024)), 3)
+    return Hyperparameters(
+        preset="mlp",
+        hidden=(256, 128),
+        activation="relu",
+        # Pictures do best when what is learned soon outweighs the initial weights.
+        initial_variance=1 / 3,
+        directions=FROM_THE_DATA if optimizer == "muon" else 0,
+        optimizer=optimizer,
+        adam_beta_2=0.999 if optimizer == "adam" else 0.95,
+        learning_rate={"muon": muon_rate, "adam": 0.002, "sgd": 0.1}[optimizer],
+        schedule="linear",
+        label_smoothing=0.1,
+        batch_size=batch_size,
+        epochs=_epochs(shape.rows, batch_size, steps=260, low=5, high=40),
+    )
+
+
+def _linear_on_table(config: Config, shape: Shape) -> Hyperparameters:
+    batch_size = config.batch_size or min(shape.rows, 256 if shape.bags else 4096)
+    epochs = config.epochs or _epochs(shape.rows, batch_size, steps=1500, low=10, high=300)
+    return Hyperparameters(
+        preset="linear",
+        optimizer="adam",
+        learning_rate=0.05 if shape.bags else 0.3,
+        schedule="cosine",
+        batch_size=batch_size,
+        epochs=epochs,
+        # With a weight for every word, a linear model can fit its rows exactly, so it keeps its best epoch.
+        patience=epochs if shape.bags else 0,
+    )
+
+
+def _mlps_on_table(config: Config, shape: Shape) -> list[Hyperparameters]:
+    rows = shape.rows
+    max_batch_size = _batch_size(rows, steps_per_epoch=128, low=256, high=1024)
+    batch_size = config.batch_size or _batch_size(rows, steps_per_epoch=16, low=16, high=max_batch_size)
+    optimizer = _optimizer(config, batch_size)
+    has_many_classes = shape.outputs >= MANY_CLASSES and not shape.bags
+    chosen = _table_presets(config, shape)
+    networks = []
+    for preset in chosen:
+        steps = preset.steps
+        if preset is presets.BINS and not shape.bags and (has_many_classes or len(chosen) == 1):
+            steps = 1500
+        # A handful of rows makes so few steps an epoch that it needs more epochs.
+        max_epochs = _epochs(rows, batch_size, steps=400, low=max(64, steps // 10), high=200)
+        epochs = config.epochs or _epochs(rows, batch_size, steps, low=8, high=max_epochs)
+        defaults = preset.hyperparameters
+        networks.append(
+            replace(
+                defaults,
+                hidden=(256 if has_many_classes else 128,) * preset.hidden_layers,
+                dropout=0.0 if shape.task == "regression" and preset is not presets.BAG else defaults.dropout,
+                optimizer=optimizer,
+                learning_rate={"muon": defaults.learning_rate, "adam": 0.003, "sgd": 0.03}[optimizer],
+                batch_size=batch_size,
+                epochs=epochs,
+                patience=max(3, math.ceil(epochs / 4)) if shape.folds > 1 else epochs,
+            )
+        )
+    return networks
+
+
+def _table_presets(config: Config, shape: Shape) -> tuple[presets.Preset, ...]:
+    if shape.bags == shape.columns:
+        return (presets.BAG,)
+    cannot_be_compared = not shape.folds or shape.rows < MIN_ROWS_FOR_FOLDS / 2
+    # Text makes every member several times as costly.
+    too_costly = shape.bags and config.effort != "high"
+    if config.effort == "low" or cannot_be_compared or too_costly:
+        return presets.TABLE_PRESETS[:1]
+    return presets.TABLE_PRESETS[: _ensemble_size(config, shape.rows, shape.columns).presets]
 
 
 def _optimizer(config: Config, batch_size: int) -> str:
-    """Muon's cost grows with the cube of the width, and small batches do not repay it. A given rate is Muon's."""
-    side = max(map(min, pairwise(config.hidden or ())), default=0)
-    return config.optimizer or ("adam" if side > max(256, 2 * batch_size) and not config.learning_rate else "muon")
+    """Muon, unless its cost, which grows with the cube of the width, is more than small batches repay."""
+    if config.optimizer:
+        return config.optimizer
+    # A rate that is given alone is taken for Muon's, so the optimizer must not change beneath it.
+    if config.learning_rate:
+        return "muon"
+    widest_square = max(map(min, pairwise(config.hidden or ())), default=0)
+    return "adam" if widest_square > max(256, 2 * batch_size) else "muon"
 
 
-def _linear_on_pictures(config: Config, shape: Shape) -> Values:
-    batch_size = config.batch_size or _batch_for(shape.rows, 32, 16, 128)
-    return {
-        "name": "linear",
-        "optimizer": "adam",
-        "adam_beta_2": 0.999,
-        "learning_rate": 0.1 if config.optimizer == "sgd" else 0.001,
-        "schedule": "constant",
-        "batch_size": batch_size,
-        "epochs": _epochs_for(2000, shape.rows, batch_size, 5, 50),
-    }
+def _epochs(rows: int, batch_size: int, steps: int, low: int, high: int) -> int:
+    """The number of epochs that gives about so many `steps`, held between `low` and `high`."""
+    return min(high, max(low, round(steps / math.ceil(rows / batch_size))))
 
 
-def _mlp_on_pictures(config: Config, rows: int) -> Values:
-    optimizer = _optimizer(config, config.batch_size or _batch_for(rows, 32, 32, 1024))
-    batch_size = config.batch_size or _batch_for(rows, 32, 32, 1024 if optimizer == "muon" else 128)
-    # Smaller batches give noisier directions, which Muon would follow just as far.
-    muon_rate = round(0.17 * math.sqrt(min(1, batch_size / 1024)), 3)
-    return {
-        "name": "mlp",
-        "hidden": (256, 128),
-        "activation": "relu",
-        # Pictures do best when what is learned soon outweighs the first weights.
-        "initial_variance": 1 / 3,
-        "directions": FROM_THE_DATA if optimizer == "muon" else 0,
-        "optimizer": optimizer,
-        "adam_beta_2": 0.999 if optimizer == "adam" else 0.95,
-        "learning_rate": {"muon": muon_rate, "adam": 0.002, "sgd": 0.1}[optimizer],
-        "schedule": "linear",
-        "label_smoothing": 0.1,
-        "batch_size": batch_size,
-        "epochs": _epochs_for(260, rows, batch_size, 5, 40),
-    }
-
-
-def _linear_on_table(config: Config, shape: Shape) -> Values:
-    batch_size = config.batch_size or min(shape.rows, 256 if shape.bags else 4096)
-    epochs = config.epochs or _epochs_for(1500, shape.rows, batch_size, 10, 300)
-    return {
-        "name": "linear",
-        "optimizer": "adam",
-        "learning_rate": 0.05 if shape.bags else 0.3,
-        "schedule": "cosine",
-        "batch_size": batch_size,
-        "epochs": epochs,
-        # With a weight for every word, a linear model can fit its rows exactly.
-        "patience": epochs if shape.bags else 0,
-    }
-
-
-def _mlps_on_table(config: Config, shape: Shape) -> list[Values]:
-    rows, size = shape.rows, _size(shape.rows, shape.columns)
-    batch_size = config.batch_size or _batch_for(rows, 16, 16, max(256, _batch_for(rows, 128, 256, 1024)))
-    optimizer = _optimizer(config, batch_size)
-    count = (4, 3, 2, 1)[size] if config.effort == "high" else 1 if shape.bags else (3, 2, 1, 1)[size]
-    if config.effort == "low" or not shape.folds or rows < MIN_ROWS_FOR_FOLDS / 2:
-        count = 1
-    base = {
-        "activation": "relu",
-        "initial_variance": 1.0,
-        "dropout": 0.0 if shape.task == "regression" else 0.1,
-        "label_smoothing": 0.01,
-        "optimizer": optimizer,
-        "learning_rate": 0.06,
-        "weight_decay": 0.1,
-        "muon_first": False,
-        "schedule": "linear",
-        "averaging": 0.1,
-        "batch_size": batch_size,
-        "scale_rate": 10.0,
-        "embedding_rate": 0.3,
-        "table_rate": 3.0,
-        "relevance": 0.3,
-        "most_one_hot": 16,
-        "embedding": 8,
-        "lookup_dropout": 0.3,
-    }
-    kinds = []
-    for name, kind in list(({"bag": BAG_KIND} if shape.bags == shape.columns else TABLE_KINDS).items())[:count]:
-        values: Values = base | {"name": name} | kind
-        steps, many_classes = values.pop("steps"), shape.outputs >= 10 and not shape.bags
-        if name == "bins" and not shape.bags and (many_classes or count == 1):
-            steps = 1500
-        # A handful of rows makes so few steps an epoch that it needs more epochs.
-        most = _epochs_for(400, rows, batch_size, max(64, steps // 10), 200)
-        epochs = config.epochs or _epochs_for(steps, rows, batch_size, 8, most)
-        values["hidden"] = (256 if many_classes else 128,) * values.pop("layers")
-        values["learning_rate"] = {"muon": values["learning_rate"], "adam": 0.003, "sgd": 0.03}[optimizer]
-        kinds.append(
-            values | {"epochs": epochs, "patience": max(3, math.ceil(epochs / 4)) if shape.folds > 1 else epochs}
-        )
-    return kinds
+def _batch_size(rows: int, steps_per_epoch: int, low: int, high: int) -> int:
+    """The power of two that gives about so many `steps_per_epoch`, held between `low` and `high`."""
+    return min(high, max(low, 2 ** round(math.log2(max(1, rows / steps_per_epoch)))))

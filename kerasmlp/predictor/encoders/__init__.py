@@ -1,12 +1,28 @@
-"""One class for each kind of column. To add a kind, write its class and list it here."""
+"""From a row's values to the network's inputs: one `FeatureEncoder` for each type of column.
 
-from kerasmlp.predictor.encoders.bags import Sparse, Texts
-from kerasmlp.predictor.encoders.base import Encoded, FeatureEncoder, Start
-from kerasmlp.predictor.encoders.categories import Categories
-from kerasmlp.predictor.encoders.numbers import Numbers
-from kerasmlp.predictor.encoders.pixels import Pixels
+To add a type, write its encoder and its `Transform`, list the encoder here, and give both their keys in
+`runs/model_file.py`.
+"""
 
-__all__ = ["KINDS", "Categories", "Encoded", "FeatureEncoder", "Numbers", "Pixels", "Sparse", "Start", "Texts"]
+from kerasmlp.predictor.encoders.base import Encoded, FeatureEncoder, MemberData, Transform
+from kerasmlp.predictor.encoders.categories import CategoryEncoder
+from kerasmlp.predictor.encoders.numbers import NumberEncoder
+from kerasmlp.predictor.encoders.pixels import PixelEncoder
+from kerasmlp.predictor.encoders.sparse import SparseEncoder
+from kerasmlp.predictor.encoders.text import TextEncoder
+
+__all__ = [
+    "ENCODERS",
+    "CategoryEncoder",
+    "Encoded",
+    "FeatureEncoder",
+    "MemberData",
+    "NumberEncoder",
+    "PixelEncoder",
+    "SparseEncoder",
+    "TextEncoder",
+    "Transform",
+]
 
 # In the order in which their features reach the first layer.
-KINDS: tuple[type[FeatureEncoder], ...] = (Pixels, Numbers, Categories, Texts, Sparse)
+ENCODERS: tuple[type[FeatureEncoder], ...] = (PixelEncoder, NumberEncoder, CategoryEncoder, TextEncoder, SparseEncoder)

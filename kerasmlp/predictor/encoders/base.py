@@ -1,112 +1,146 @@
-"""What every kind of column does. An instance covers all the columns of its kind, so wide tables stay fast."""
+"""The two stages between a row's values and a network's first layer.
 
+1. A `FeatureEncoder` is fitted once, on all training rows, and covers all columns of its type. It *prepares* rows as
+   a few compact arrays, such as a matrix of numbers or of category codes. These are what the device holds.
+2. A `Transform` belongs to one member of the ensemble, and is fitted on that member's rows alone, so that nothing
+   about the targets of its validation rows can reach it. It expands the prepared arrays into features, a batch at a
+   time, and may have weights that training learns.
+"""
+
+import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from kerasmlp.predictor.backend import Arrays, Backend, Tensor
+from kerasmlp.predictor.ops import Arrays, Ops, Tensor
 from kerasmlp.predictor.rows import Rows
 from kerasmlp.predictor.schema import Column, Schema
 from kerasmlp.settings.hyperparameters import Hyperparameters
 
+# A column's statistics come from a sample of the rows that holds about this many values.
 SAMPLE_VALUES = 4_000_000
-# Where no column clearly gains more than this, all count alike.
-CHANCE = 0.5
-FAINTEST = 0.1
 
 
 class Encoded(NamedTuple):
-    # Side by side, these are the first layer's inputs.
+    """What transforms give to a network."""
+
+    # Blocks of shape (rows, any width). Side by side, they are the first layer's inputs.
     features: Sequence[Tensor]
-    # Added to the first layer's sums, and to the raw output.
-    looked_up: Sequence[Tensor] = ()
+    # Each (rows, first layer's units): sums of embeddings, added to the first layer before its activation.
+    bags: Sequence[Tensor] = ()
+    # Each (rows, 1): added to the network's output.
     trends: Sequence[Tensor] = ()
 
 
-@dataclass
-class Start:
-    """A member before training. Each kind reads the first six fields and adds to the rest."""
+class FeatureBlock(NamedTuple):
+    """Where a block of features comes from, and how strongly the first layer should see it at the start."""
 
-    network: Hyperparameters
+    # For each feature, its column's position in the rows.
+    columns: np.ndarray
+    scale: float = 1.0
+    # Whether the block starts fainter if its column says little about the target.
+    follows_relevance: bool = True
+
+
+@dataclass(frozen=True)
+class MemberData:
+    """What one member's transforms are fitted on."""
+
+    hyperparameters: Hyperparameters
     rows: Rows
-    # The rows' targets as a few standardised columns.
-    signals: np.ndarray
-    # What turns those into raw outputs, and the width of the first layer.
-    gain: float
-    first_width: int
+    # (rows, a few columns), from `Head.standardize`.
+    standardized_targets: np.ndarray
+    # What turns a standardised target into the network's raw output.
+    raw_spread: float
+    first_layer_units: int
+    # What the member makes of the --time column: one of `numbers.TIME_MODES`.
+    time_mode: str
     random: np.random.Generator
-    constants: Arrays = field(default_factory=dict)
-    weights: Arrays = field(default_factory=dict)
-    # Sizes that the first fold settled for the others.
-    shapes: dict[str, int] = field(default_factory=dict)
-    # By column: how much of the targets it explains alone.
-    gains: dict[int, float] = field(default_factory=dict)
-    # By feature, in the order of `encode`: its column, and the scale at which the first layer learns it.
-    features: list[tuple[int, float]] = field(default_factory=list)
 
-    def add_features(self, positions: np.ndarray, factor: float = 1.0) -> None:
-        self.features += [(position, factor) for position in positions.tolist()]
 
-    def input_factors(self) -> np.ndarray:
-        """Columns that say little alone start faint, so the network ignores them unless they prove useful."""
-        most = max(self.gains.values(), default=0.0) + CHANCE
-        shares = np.array([(self.gains.get(position, most) + CHANCE) / most for position, _ in self.features])
-        factors = np.array([factor for _, factor in self.features])
-        return (factors * np.maximum(shares**self.network.relevance, FAINTEST)).astype(np.float32)
+@dataclass(frozen=True)
+class Transform(ABC):
+    """Its fields are arrays, or dataclasses and tuples of them."""
+
+    @abstractmethod
+    def __call__(self, ops: Ops, inputs: Mapping[str, Tensor]) -> Encoded:
+        """Expand the arrays that its encoder has prepared."""
+
+    @property
+    def weights(self) -> Arrays:
+        """Those of its arrays that training learns, under the names that files and TensorBoard know them by."""
+        return {}
+
+    def with_weights(self, weights: Arrays) -> Self:
+        """A copy in which the learned arrays are those of the same names in `weights`."""
+        new = {id(array): weights[name] for name, array in self.weights.items()}
+        return map_fields(lambda array: new.get(id(array), array), self) if new else self
 
 
 @dataclass(frozen=True)
 class FeatureEncoder(ABC):
-    """Its fields are arrays fitted on the training rows. `positions` are its columns among the rows' values."""
-
+    # The positions of its columns among a row's values.
     positions: np.ndarray
 
     @classmethod
     @abstractmethod
     def fit(cls, rows: Rows) -> tuple[Self, dict[int, Column]] | None:
-        """Return the kind and its columns with their levels or ranges, or None if the rows have no such column."""
+        """Return the encoder, and its columns with their levels or ranges; or None if there is no such column."""
 
     @abstractmethod
     def prepare(self, rows: Rows, values: Any, schema: Schema, training: bool) -> Arrays:
-        """Turn `values`, which are those of `rows`, into the arrays that `encode` takes."""
+        """Turn `values`, which are those of `rows`, into the arrays that its transforms take."""
 
     @abstractmethod
-    def start(self, member: Start, schema: Schema) -> None:
-        """Add what `encode` reads to a new member, from that member's own training rows."""
-
-    @staticmethod
-    @abstractmethod
-    def encode(backend: Backend, inputs: Mapping[str, Tensor]) -> Encoded:
-        """The kind's part of the forward pass. It reads only `backend`, so one compilation serves any statistics."""
+    def prepare_in_keras(self, keras: Any, take: Callable[[np.ndarray], Tensor], schema: Schema) -> dict[str, Tensor]:
+        """Do what `prepare` does, in stock Keras layers. `take(positions)` gives those input columns side by side."""
 
     @abstractmethod
-    def prepare_in_keras(self, keras: Any, raw: Any, schema: Schema) -> dict[str, Tensor]:
-        """`prepare` in stock layers. `raw(positions)` gives those columns, which share a type, side by side."""
+    def fit_transform_for(self, member: MemberData, schema: Schema) -> Transform:
+        """Fit a member's transform, with any weights at their initial values."""
+
+    @abstractmethod
+    def feature_blocks(self, transform: Any, hyperparameters: Hyperparameters | None = None) -> list[FeatureBlock]:
+        """Describe the features that `transform` gives, in their order. The scales need the `hyperparameters`."""
+
+    def relevance(self, member: MemberData, transform: Any, schema: Schema) -> dict[int, float]:
+        """By column position, how much of the target that column explains alone. See `relevance.py`."""
+        return {}
 
     def input_dtypes(self) -> dict[int, str]:
-        """The type that `model.keras` takes for each column, where it is not float32."""
+        """By column position, the type that `model.keras` takes, where that is not float32."""
         return {}
 
     def drift_counts(self, values: Any, prepared: Arrays) -> dict[str, np.ndarray]:
-        """For each way to differ from all training rows, how many values of each column do."""
+        """For each way of being unlike all training rows, how many values in each of its columns are."""
         return {}
 
 
-def gain(levels: np.ndarray, signals: np.ndarray) -> float:
-    """The signals' sum of squares that their means by level explain, less what chance would."""
-    counts = np.bincount(levels)
-    explained = sum(np.square(np.bincount(levels, signal)) for signal in signals.T) / np.maximum(counts, 1)
-    return max(0.0, float(explained.sum()) - np.count_nonzero(counts) + 1)
+def map_fields(function: Callable[[Any], Any], value: Any) -> Any:
+    """Copy a dataclass with `function` applied to each array in it, at any depth and always in the same order."""
+    if dataclasses.is_dataclass(value):
+        fields = {field.name: map_fields(function, getattr(value, field.name)) for field in dataclasses.fields(value)}
+        return type(value)(**fields)
+    if isinstance(value, tuple):
+        return tuple(map_fields(function, item) for item in value)
+    return function(value) if isinstance(value, np.ndarray) else value
+
+
+def arrays_in(value: Any) -> list[np.ndarray]:
+    """The arrays of a dataclass, in the order in which `map_fields` meets them."""
+    arrays: list[np.ndarray] = []
+    map_fields(arrays.append, value)
+    return arrays
 
 
 def positions_of(schema: Schema, *kinds: str) -> np.ndarray:
-    return np.array([index for index, column in enumerate(schema.columns) if column.kind in kinds], np.intp)
+    return np.array([position for position, column in enumerate(schema.columns) if column.kind in kinds], np.intp)
 
 
-def take_columns(values: np.ndarray, positions: np.ndarray) -> np.ndarray:
+def columns_at(values: np.ndarray, positions: np.ndarray) -> np.ndarray:
     flat = values.reshape(len(values), -1)
     return flat if len(positions) == flat.shape[1] else flat.take(positions, axis=1)
 
@@ -116,7 +150,7 @@ def sample_size(schema: Schema) -> int:
     return max(256, SAMPLE_VALUES // schema.width)
 
 
-def rounded_up(count: int, least_step: int = 1) -> int:
-    """A size at most an eighth larger, so that other rows of one table mostly reuse a compilation."""
-    step = max(least_step, 1 << max(0, count.bit_length() - 4))
+def rounded_up(count: int, min_step: int = 1) -> int:
+    """A size at most an eighth larger. XLA compiles for exact shapes, so other rows of a table then often reuse it."""
+    step = max(min_step, 1 << max(0, count.bit_length() - 4))
     return -(-count // step) * step

@@ -1,20 +1,36 @@
 """Pixels, scaled to a range of 1 and centred."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
-from kerasmlp.predictor.backend import Arrays, Backend, Tensor
-from kerasmlp.predictor.encoders.base import Encoded, FeatureEncoder, Start, sample_size
+from kerasmlp.predictor.encoders.base import Encoded, FeatureBlock, FeatureEncoder, MemberData, Transform, sample_size
+from kerasmlp.predictor.ops import Arrays, Ops, Tensor
 from kerasmlp.predictor.rows import Rows
 from kerasmlp.predictor.schema import Column, Schema
+from kerasmlp.settings.hyperparameters import Hyperparameters
 
 
 @dataclass(frozen=True)
-class Pixels(FeatureEncoder):
+class PixelScaling(Transform):
+    """What `keras.layers.Flatten` and `Rescaling` do: (rows, height, width, channels) gives (rows, pixels)."""
+
+    scale: np.ndarray
+    offset: np.ndarray
+
+    def __call__(self, ops: Ops, inputs: Mapping[str, Tensor]) -> Encoded:
+        pixels = inputs["pixels"]
+        flat = ops.to_float(ops.math.reshape(pixels, (-1, math.prod(pixels.shape[1:]))))
+        flat *= self.scale
+        flat += self.offset
+        return Encoded([flat])
+
+
+@dataclass(frozen=True)
+class PixelEncoder(FeatureEncoder):
     scale: np.ndarray
     offset: np.ndarray
 
@@ -29,18 +45,12 @@ class Pixels(FeatureEncoder):
     def prepare(self, rows: Rows, values: Any, schema: Schema, training: bool) -> Arrays:
         return {"pixels": values}
 
-    def start(self, member: Start, schema: Schema) -> None:
-        member.constants |= {"pixels/scale": self.scale, "pixels/offset": self.offset}
+    def prepare_in_keras(self, keras: Any, take: Callable[[np.ndarray], Tensor], schema: Schema) -> dict[str, Tensor]:
+        return {"pixels": take(np.arange(schema.width))}
 
-    @staticmethod
-    def encode(backend: Backend, inputs: Mapping[str, Tensor]) -> Encoded:
-        if "projected" in inputs:
-            return Encoded([inputs["projected"]])
-        pixels = inputs["pixels"]
-        flat = backend.floats(backend.ops.reshape(pixels, (-1, math.prod(pixels.shape[1:]))))
-        flat *= backend["pixels/scale"]
-        flat += backend["pixels/offset"]
-        return Encoded([backend.dense("directions", flat) if "directions/kernel" in backend else flat])
+    def fit_transform_for(self, member: MemberData, schema: Schema) -> PixelScaling:
+        return PixelScaling(self.scale, self.offset)
 
-    def prepare_in_keras(self, keras: Any, raw: Any, schema: Schema) -> dict[str, Tensor]:
-        return {"pixels": raw(np.arange(math.prod(schema.input_shape)))}
+    def feature_blocks(self, transform: Any, hyperparameters: Hyperparameters | None = None) -> list[FeatureBlock]:
+        """Pixels are not columns of a table: none has a relevance or an effect of its own."""
+        return []

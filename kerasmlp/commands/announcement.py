@@ -1,0 +1,47 @@
+"""What a run says of itself before it trains."""
+
+from kerasmlp.commands.preparation import PreparedRun
+from kerasmlp.console import note
+from kerasmlp.errors import listing
+from kerasmlp.predictor.member import count_parameters
+from kerasmlp.runs.checkpoints import States, epochs_completed
+
+
+def announce(run: PreparedRun, strategy: str, states: States) -> None:
+    note(f"Task: {_task(run)}. Rows: {_rows(run)}.")
+    note(f"Model: {_model(run)}. Strategy: {strategy}.")
+    predictor = run.data.predictor
+    positions = [position for position, dtype in predictor.special_dtypes.items() if dtype == "float64"]
+    if positions:
+        names = listing(list(map(predictor.column_name, positions)))
+        note(f"Too fine for float32, so model.keras and exports take float64 for: {names}.")
+    if states:
+        epochs = epochs_completed(states, run.data.recipe)
+        note(f"Resuming after epoch {epochs}." if epochs else "Resuming.")
+
+
+def _task(run: PreparedRun) -> str:
+    schema = run.dataset.schema
+    if schema.task == "multiclass":
+        return f"multiclass with {len(schema.classes):,} classes"
+    if schema.task == "binary":
+        return f"binary, {schema.classes[1]!r} against {schema.classes[0]!r}"
+    return schema.task
+
+
+def _rows(run: PreparedRun) -> str:
+    dataset, folds = run.dataset, run.dataset.splits.count
+    held_out = f" in {folds} folds" if folds > 1 else f", {len(dataset.validation):,} validation"
+    split_by = "".join(f", split by {name}" for name in (dataset.schema.group, dataset.schema.time) if name)
+    return f"{len(dataset.train):,} train{held_out}, {len(dataset.test):,} test{split_by}"
+
+
+def _model(run: PreparedRun) -> str:
+    name = run.config.model
+    if run.dataset.splits.count > 1 or len(run.sizes) > 1:
+        name = f"an ensemble of MLPs ({listing(list(run.sizes))}), the first"
+    size = next(iter(run.sizes.values()))
+    text = f"{name} {'-'.join(map(str, size.widths))}, {count_parameters(*size):,} parameters"
+    if projection := run.data.projection:
+        text += f", learned in {len(projection.bias)} principal directions"
+    return text

@@ -1,0 +1,139 @@
+"""Read, split and encode: all that comes before training, for the command, `train` and the estimators alike.
+
+None of it needs TensorFlow, so the command line does it while that is being imported.
+"""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from kerasmlp import hardware
+from kerasmlp.data import dataset as datasets
+from kerasmlp.data import sources
+from kerasmlp.data.dataset import Dataset, Given
+from kerasmlp.errors import UserError
+from kerasmlp.network.data import TrainingData
+from kerasmlp.network.initialization import NetworkSize, network_size
+from kerasmlp.network.memory import refuse_if_too_large
+from kerasmlp.predictor.predictor import Predictor
+from kerasmlp.runs.config_file import FINGERPRINT, differences, identity
+from kerasmlp.runs.definition_file import Definition
+from kerasmlp.runs.folder import RunFolder
+from kerasmlp.runs.opening import open_finished, open_folder
+from kerasmlp.settings.config import Config
+from kerasmlp.settings.defaults import filled_in, resolve
+from kerasmlp.settings.hyperparameters import Recipe
+from kerasmlp.settings.spec import as_text
+from kerasmlp.training.batches import DEFAULT_SHARD_BYTES
+
+# Training on from a model takes this share of the default learning rate, which would undo what it knows.
+CONTINUED_RATE = 0.3
+# Under --init_from, these come from that run unless they are given.
+INHERITED = ("effort", "target", "group", "time", "weights", "picture_size")
+
+
+@dataclass(frozen=True)
+class PreparedRun:
+    """A run that is ready to train."""
+
+    # The settings, with the defaults filled in.
+    config: Config
+    definition: Definition
+    dataset: Dataset
+    data: TrainingData
+    # By preset.
+    sizes: dict[str, NetworkSize]
+
+
+def read_data(config: Config, given: Given | None = None) -> tuple[Config, Dataset]:
+    """Read and split the data. Also return the settings, with absolute paths and all that --init_from hands down."""
+    config = sources.with_absolute_paths(config)
+    earlier_run = open_finished(config.init_from) if config.init_from else None
+    if earlier_run:
+        config = _inheriting(config, earlier_run, given)
+    if config.model_dir and (folder := open_folder(config.model_dir)).holds_a_run:
+        try:
+            return config, folder.read_dataset(config, given)
+        except UserError:
+            # It is other data, or the splits are damaged. Reading it afresh leads to the message that says which.
+            pass
+    return config, datasets.load(config, given, earlier_run.read_rows_used() if earlier_run else None)
+
+
+def define(config: Config, dataset: Dataset) -> PreparedRun:
+    """Resolve the recipe and fit the encoders. A run that `model_dir` holds keeps its own recipe."""
+    recipe = resolve(config, dataset.shape)
+    initial_model = open_finished(config.init_from).read_model_to_train_on() if config.init_from else None
+    if initial_model:
+        recipe = _continuing(recipe, initial_model, config)
+    given, filled = identity(config), filled_in(config, recipe, dataset.shape)
+    if config.model_dir:
+        folder = open_folder(config.model_dir)
+        require_own_folder(folder, given, identity(filled), dataset)
+        if folder.holds_a_run:
+            stored = folder.read_definition()
+            recipe = folder.read_recipe_to_resume()
+            filled = replace(config, **{flag.removeprefix("--"): value for flag, value in stored.settings.items()})
+            initial_model = initial_model or folder.read_initial_model(dataset)
+    data = TrainingData(dataset.rows, dataset.splits, recipe, initial_model)
+    definition = Definition(dataset.fingerprint, given, identity(filled), recipe, data.predictor.schema)
+    sizes = {preset.preset: network_size(data, preset) for preset in recipe.presets}
+    return PreparedRun(filled, definition, dataset, data, sizes)
+
+
+def prepare(config: Config, dataset: Dataset) -> PreparedRun:
+    """`define` the run, make sure that it fits in memory, and encode its training rows."""
+    run = define(config, dataset)
+    refuse_if_too_large(run.data, run.sizes, hardware.free_bytes())
+    run.data.read_ahead(config.slab_mb * 10**6 if config.slab_mb else DEFAULT_SHARD_BYTES)
+    return run
+
+
+def require_own_folder(folder: RunFolder, given: dict[str, str], settings: dict[str, str], dataset: Dataset) -> None:
+    """Pass only if the folder is new, is empty, or holds the run that has these settings and this data."""
+    if not folder.holds_a_run:
+        if folder.path.is_file():
+            raise UserError(f"--model_dir={folder.path} is a file, not a folder.")
+        if folder.holds_other_files:
+            raise UserError(f"{folder.path} holds other files and no run. Give --model_dir a new or empty folder.")
+        return
+    stored = folder.read_definition()
+    # A setting that neither command gave is left out, since its default may have changed with the release.
+    flags = [] if given == stored.given else list(given | stored.given)
+    here = {flag: settings[flag] for flag in flags if flag in settings}
+    there = {flag: stored.settings[flag] for flag in flags if flag in stored.settings}
+    if not folder.was_trained_on(dataset):
+        here[FINGERPRINT], there[FINGERPRINT] = dataset.fingerprint, stored.fingerprint
+    if changed := differences(here, there):
+        raise UserError(f"{folder.path} already holds another run: {changed}. Choose a new --model_dir.")
+
+
+def _inheriting(config: Config, earlier_run: RunFolder, given: Given | None) -> Config:
+    if config.model_dir and Path(config.model_dir).expanduser().resolve() == earlier_run.path.resolve():
+        raise UserError("--init_from and --model_dir are one folder. Give the new run a folder of its own.")
+    earlier = earlier_run.read_config()
+    names = [name for name in INHERITED if config.train_data and getattr(config, name) is None]
+    if given and isinstance(given.train, tuple):
+        # Features and labels that are given apart have no columns to name.
+        names = ["effort"]
+    # The default model is the MLP, so "mlp" alone cannot be told from a setting that was left open.
+    model = earlier.model if config.model == "mlp" and not config.hidden else config.model
+    return replace(config, model=model, **{name: getattr(earlier, name) for name in names})
+
+
+def _continuing(recipe: Recipe, initial_model: Predictor, config: Config) -> Recipe:
+    """The recipe for training on from a model: its presets, each with the architecture that it has there."""
+    presets = []
+    for member in {member.preset: member for member in initial_model.members}.values():
+        hidden, activation = tuple(member.widths[1:-1]), member.network.activation
+        for name, value in {"model": "mlp" if hidden else "linear", "hidden": hidden, "activation": activation}.items():
+            if getattr(config, name) not in (None, value):
+                raise UserError(
+                    f"--{name} is {as_text(getattr(config, name))} here and {as_text(value) or 'empty'} in "
+                    f"{config.init_from}. --init_from keeps the architecture, so leave it out."
+                )
+        default = next((each for each in recipe.presets if each.preset == member.preset), recipe.presets[0])
+        rate = config.learning_rate or float(f"{CONTINUED_RATE * default.learning_rate:.3g}")
+        presets.append(
+            replace(default, preset=member.preset, hidden=hidden, activation=activation, learning_rate=rate, directions=0)
+        )
+    return replace(recipe, presets=tuple(presets))

@@ -1,0 +1,89 @@
+"""Dropout and input noise whose random numbers are a hash of the seed, the step and each value's place in the batch.
+
+Keras's own layers would do the same job, but for two things. Under XLA on a CPU, TensorFlow's generator takes longer
+than the matrix products, whereas a hash is fused into the operation that uses it. And with a hash, a row gets the same
+noise whichever replica holds it, so a run does not depend on the number of devices.
+"""
+
+import math
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+GOLDEN_RATIO = 0x9E3779B1
+
+
+class Noise:
+    """One step's random numbers. Each draw is independent of the others.
+
+    A shape is (batch, width) or (members, batch, width), where `batch` is this replica's share of the rows.
+    """
+
+    def __init__(self, seed_generator: keras.random.SeedGenerator) -> None:
+        seed, step = tf.unstack(tf.cast(seed_generator.next(), tf.uint32))
+        self.key = _mix(_mix(seed) + step)
+        self.draws = 0
+
+    def uniform(self, shape: tuple[int, ...]) -> tf.Tensor:
+        """Values from 0 up to 1."""
+        return _to_float(tf.bitwise.right_shift(self._bits(shape), 8)) * 2.0**-24
+
+    def normal(self, shape: tuple[int, ...]) -> tf.Tensor:
+        """Bell-shaped values of mean 0 and variance 1: the sum of four random bytes, standardised."""
+        bits = self._bits(shape)
+        total = sum(tf.bitwise.bitwise_and(tf.bitwise.right_shift(bits, shift), 255) for shift in (0, 8, 16, 24))
+        return (_to_float(total) - 4 * 127.5) * (1 / math.sqrt(4 * (256**2 - 1) / 12))
+
+    def dropout_mask(self, shape: tuple[int, ...], rate: float) -> tf.Tensor:
+        """0 for a share `rate` of the values, and for the rest what keeps the mean at 1."""
+        return tf.where(self.uniform(shape) < rate, 0.0, 1 / (1 - rate))
+
+    def _bits(self, shape: tuple[int, ...]) -> tf.Tensor:
+        *members, rows, width = shape
+        member_count = math.prod(members)
+        replica = tf.distribute.get_replica_context()
+        global_rows = tf.range(rows) + (replica.replica_id_in_sync_group * rows if replica else 0)
+        # Rows vary slowest, so a value's place does not depend on how many rows follow it.
+        places = (global_rows[:, None] * member_count + tf.range(member_count)[:, None, None]) * width + tf.range(width)
+        self.draws += 1
+        start = _mix(self.key + self.draws * GOLDEN_RATIO % 2**32)
+        return _mix((start + tf.cast(tf.reshape(places, shape), tf.uint32)) * GOLDEN_RATIO)
+
+
+@keras.saving.register_keras_serializable("kerasmlp")
+class HashDropout(keras.layers.Dropout):
+    """`keras.layers.Dropout` with numbers from `Noise`."""
+
+    def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
+        if not training:
+            return inputs
+        return inputs * tf.cast(Noise(self.seed_generator).dropout_mask(inputs.shape, self.rate), inputs.dtype)
+
+
+@keras.saving.register_keras_serializable("kerasmlp")
+class HashGaussianNoise(keras.Layer):
+    """`keras.layers.GaussianNoise` with numbers from `Noise`, and with no upper limit on `stddev`."""
+
+    def __init__(self, stddev: float, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.stddev = stddev
+        self.seed_generator = keras.random.SeedGenerator(0)
+
+    def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
+        return inputs + self.stddev * Noise(self.seed_generator).normal(inputs.shape) if training else inputs
+
+    def compute_output_shape(self, input_shape: tuple) -> tuple:
+        return input_shape
+
+
+def _mix(bits: tf.Tensor) -> tf.Tensor:
+    """The finaliser of MurmurHash3, by Austin Appleby: each input bit flips about half of the output bits."""
+    for shift, multiplier in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
+        bits = tf.bitwise.bitwise_xor(bits, tf.bitwise.right_shift(bits, shift)) * multiplier
+    return bits
+
+
+def _to_float(bits: tf.Tensor) -> tf.Tensor:
+    # Processors convert signed integers faster than unsigned ones.
+    return tf.cast(tf.bitcast(bits, tf.int32), tf.float32)

@@ -1,0 +1,79 @@
+"""The callback that turns Keras's logs into a row of the run's history, with the validation scores."""
+
+import time
+from typing import Any
+
+import keras
+import numpy as np
+
+from kerasmlp.errors import Diverged
+from kerasmlp.network.context import NetworkInTraining
+from kerasmlp.network.data import TrainingData
+from kerasmlp.network.losses import PLAIN_LOSS
+from kerasmlp.network.validation import monitored_loss, predict_held_out
+from kerasmlp.predictor.member import Member
+from kerasmlp.training.schedules import WarmUpAndDecay
+from kerasmlp.training.strategies import Cluster
+
+
+class EpochScores(keras.callbacks.Callback):
+    """It comes first among the callbacks, so the others find its figures in their logs.
+
+    It stops a run whose loss or weights are no longer finite, before they can reach a checkpoint.
+    """
+
+    def __init__(self, network: NetworkInTraining, data: TrainingData, cluster: Cluster) -> None:
+        super().__init__()
+        self.network = network
+        self.data = data
+        self.cluster = cluster
+        self.head = data.predictor.head
+        self.has_validation = bool(data.splits.count) and not network.is_probe
+        # The name under which the logs hold `validation.monitored_loss`.
+        loss = network.hyperparameters.loss
+        self.monitor = {None: "val_calibrated_loss", "squared_error": "val_loss"}.get(loss, f"val_{loss}")
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self.started = time.perf_counter()
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        seconds = time.perf_counter() - self.started + (self.data.projection_seconds if epoch == 0 else 0.0)
+        with np.errstate(all="ignore"):
+            members = self.network.current_members()
+            row = {"epoch": epoch + 1, "seconds": seconds, **self._training_scores(logs)}
+            if self.has_validation:
+                # Every worker takes the chief's scores, so that all of them stop at the same epoch.
+                row |= self.cluster.exchange(self._validation_scores(members) if self.cluster.is_chief else None)[0]
+        row["learning_rate"] = self._last_learning_rate(epoch)
+        weights = [array for member in members for array in member.weights.values()]
+        if not all(np.isfinite(values).all() for values in [list(row.values()), *weights]):
+            raise Diverged(
+                f"Training diverged in epoch {epoch + 1}: the loss or the weights became NaN or infinite. Start a new "
+                f"run with a --learning_rate well below {self.network.hyperparameters.learning_rate:g}."
+            )
+        self.network.history.append(row)
+        logs.update({name: value for name, value in row.items() if name != "epoch"})
+
+    def _training_scores(self, logs: dict[str, float]) -> dict[str, float]:
+        loss = logs.pop(PLAIN_LOSS)
+        if self.head.task != "regression":
+            return {"loss": loss, "accuracy": logs["accuracy"]}
+        # The network's targets were scaled to a standard deviation of 1.
+        loss *= (self.head.scale * self.head.raw_spread) ** 2
+        return {"loss": loss, "rmse": loss**0.5}
+
+    def _validation_scores(self, members: list[Member]) -> dict[str, float]:
+        held_out = predict_held_out(self.data, members)
+        outcomes = self.head.outcomes(self.head.link(held_out.raw), held_out.targets, held_out.weights)
+        scores = {"val_loss": outcomes.loss, f"val_{self.head.metric}": getattr(outcomes, self.head.metric)}
+        if self.network.hyperparameters.patience and self.monitor not in scores:
+            scores[self.monitor] = monitored_loss(self.head, self.network.hyperparameters.loss, held_out)
+        return scores
+
+    def _last_learning_rate(self, epoch: int) -> float:
+        hyperparameters, steps = self.network.hyperparameters, self.params["steps"]
+        if hyperparameters.schedule == "constant":
+            # A callback may have changed it. Through text, float32's 0.001 stays 0.001.
+            return float(str(self.model.optimizer.learning_rate.numpy()))
+        schedule = WarmUpAndDecay(hyperparameters.learning_rate, hyperparameters.epochs * steps, hyperparameters.schedule)
+        return schedule.at((epoch + 1) * steps - 1)

@@ -1,0 +1,158 @@
+"""Build a Keras model, compile it and fit it. Every network of every run is trained here."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+
+from kerasmlp.layers.encoding import TableEncoding
+from kerasmlp.layers.wrappers import AdversarialTraining, WithTrend
+from kerasmlp.models import build_ensemble, build_linear, build_mlp
+from kerasmlp.network import layers_for, model_cache
+from kerasmlp.network.context import NetworkInTraining, TrainingContext
+from kerasmlp.network.data import Fold, TrainingData
+from kerasmlp.network.epoch_scores import EpochScores
+from kerasmlp.network.initialization import InitialMember, initial_members, trained_members
+from kerasmlp.network.losses import loss_for, metrics_for
+from kerasmlp.network.optimizers import optimizer_for
+from kerasmlp.network.policy import dtype_policy
+from kerasmlp.network.variables import ModelVariables, weights_by_name
+from kerasmlp.predictor.member import Member
+from kerasmlp.runs.checkpoints import History, NetworkState
+from kerasmlp.settings.hyperparameters import Hyperparameters
+from kerasmlp.training.batches import Batches
+from kerasmlp.training.callbacks import Checkpoint, EarlyStopping
+from kerasmlp.training.epochs import EpochRunner
+from kerasmlp.training.fit import fit
+
+# Folds whose validation loss is below this share of their first training loss are fitted almost exactly.
+EXACT_SHARE = 0.01
+
+
+@dataclass(frozen=True)
+class TrainedNetwork:
+    hyperparameters: Hyperparameters
+    folds: Sequence[Fold]
+    # One for each fold, as plain arrays.
+    members: Sequence[Member]
+    history: History
+    best_epoch: int
+    compile_seconds: float
+
+
+def train_network(
+    name: str, hyperparameters: Hyperparameters, folds: Sequence[Fold], data: TrainingData, context: TrainingContext
+) -> TrainedNetwork:
+    """Train one Keras model, with a member for each of the `folds`, from wherever its checkpoint left off."""
+    initial = initial_members(data, hyperparameters, folds)
+    state = context.checkpoints.state_of(name)
+    compile_seconds = 0.0
+    if not state.is_finished:
+        started = time.perf_counter()
+        strategy = context.cluster.strategy
+        batches = data.batches(hyperparameters, folds, context.cluster.replicas, context.cluster.shard_bytes)
+        steps = hyperparameters.epochs * batches.steps_per_epoch
+
+        def compiled_model() -> keras.Model:
+            with strategy.scope(), dtype_policy(hyperparameters.precision):
+                model = build_model(hyperparameters, initial, data)
+                model.compile(
+                    optimizer=optimizer_for(hyperparameters, steps, weights_by_name(model)),
+                    loss=loss_for(data.predictor.head, hyperparameters),
+                    # Keras averages the loss over the members, and each needs the gradient of its own.
+                    loss_weights=float(len(folds)),
+                    weighted_metrics=metrics_for(data.predictor.head),
+                    # On several replicas, the loop compiles the step in parts.
+                    jit_compile=strategy.num_replicas_in_sync == 1,
+                )
+            return model
+
+        key = model_cache.key_of(hyperparameters, steps, strategy, initial, data)
+        with model_cache.borrowed(None if context.user_callbacks else key, compiled_model) as model:
+            EpochRunner(model, batches, training=True, epochs=hyperparameters.epochs).warm_up()
+            compile_seconds = time.perf_counter() - started
+            variables = ModelVariables(model, initial)
+            variables.reset(initial, seed=folds[0].seed)
+            variables.restore(name, state, batches.steps_per_epoch)
+            network = NetworkInTraining(name, hyperparameters, folds, initial, variables, list(state.history))
+            state = _fit(model, batches, network, state, data, context)
+        context.checkpoints.put(name, state)
+    members = trained_members(initial, state.best_weights)
+    return TrainedNetwork(hyperparameters, folds, members, state.history, state.best_epoch, compile_seconds)
+
+
+def build_model(hyperparameters: Hyperparameters, initial: Sequence[InitialMember], data: TrainingData) -> keras.Model:
+    """A Sequential for the members, whose weights are yet to be set. Two rare options wrap it in another model."""
+    outputs = data.predictor.head.width
+    hidden, activation, dropout = hyperparameters.hidden, hyperparameters.activation, hyperparameters.dropout
+    trend = None
+    if data.has_member_axis:
+        transforms = initial[0].member.transforms
+        encoding = TableEncoding(
+            transforms, len(initial), hyperparameters.embedding_dropout, hyperparameters.input_noise, name="encoding"
+        )
+        first_layer = layers_for.first_layer(initial[0])
+        model = build_ensemble(encoding, len(initial), initial[0].member.widths, activation, dropout, first_layer)
+        layers_for.add_output_scale(model, initial[0])
+        if any(each.has_trend for each in initial):
+            trend = encoding.trend
+    else:
+        input_shape = data.store.sample[0].shape[1:]
+        preprocessing = layers_for.picture_preprocessing(hyperparameters, data)
+        options: dict[str, Any] = {"preprocessing": preprocessing, "tuned_for_xla": True, "initializer": "zeros"}
+        if hidden:
+            model = build_mlp(input_shape, outputs, hidden, activation, dropout, **options)
+        else:
+            model = build_linear(input_shape, outputs, **options)
+    if hyperparameters.adversarial:
+        return AdversarialTraining(model, hyperparameters.adversarial, trend)
+    return WithTrend(model, trend) if trend else model
+
+
+def _fit(
+    model: keras.Model,
+    batches: Batches,
+    network: NetworkInTraining,
+    state: NetworkState,
+    data: TrainingData,
+    context: TrainingContext,
+) -> NetworkState:
+    """Run the remaining epochs, and return the finished state."""
+    hyperparameters, variables = network.hyperparameters, network.variables
+    scores = EpochScores(network, data, context.cluster)
+    early_stopping = EarlyStopping(
+        scores.monitor,
+        hyperparameters.patience,
+        variables.read_weights,
+        state.history,
+        state.best_weights,
+        EXACT_SHARE if len(network.folds) > 1 else 0.0,
+    )
+
+    def save(step: int) -> None:
+        best = early_stopping.best_weights if hyperparameters.patience else {}
+        arrays = variables.read_state(with_metrics=step > 0)
+        unfinished = NetworkState(list(network.history), best_weights=best, step=step, variables=arrays)
+        context.checkpoints.put(network.name, unfinished)
+        context.checkpoints.write()
+
+    callbacks = [
+        scores,
+        *([early_stopping] if hyperparameters.patience else []),
+        *context.callbacks_for(network),
+        Checkpoint(save, context.checkpoint_seconds, context.stop_request),
+    ]
+    fit(
+        model,
+        batches,
+        epochs=hyperparameters.epochs,
+        initial_epoch=len(state.history),
+        initial_step=state.step,
+        callbacks=callbacks,
+        verbose=0,
+    )
+    if hyperparameters.patience:
+        return NetworkState(network.history, early_stopping.best_epoch + 1, early_stopping.best_weights)
+    return NetworkState(network.history, len(network.history), variables.read_weights())

@@ -1,0 +1,122 @@
+"""The compiled loop: many calls of a model's `train_step` in one call to TensorFlow, on one device.
+
+`Model.fit` returns to Python for every batch, which for a dense network takes far longer than the step itself.
+"""
+
+import math
+import weakref
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from kerasmlp.training import xla
+from kerasmlp.training.batches import Batches, Data, Steps
+
+Logs = dict[str, Any]
+
+
+class Loop:
+    """Runs one of a model's step methods over batches that it gathers on the device.
+
+    Args:
+        model: A compiled Keras model.
+        method: "train_step" or "test_step".
+        batches: The source whose batches the loop will be given.
+        worth_compiling: Whether there are enough steps to repay a compilation with XLA.
+    """
+
+    def __init__(self, model: keras.Model, method: str, batches: Batches, worth_compiling: bool) -> None:
+        strategy = model.distribute_strategy
+        self.device = device_of(strategy)
+        self.is_on_gpu = "GPU" in self.device
+        # The loop is kept for as long as the model lives, so it must not be what keeps the model alive.
+        step_method = weakref.WeakMethod(getattr(model, method))
+
+        def step(*tensors: tf.Tensor) -> Logs:
+            return strategy.run(step_method(), args=(tf.nest.pack_sequence_as(structure, tensors),))  # type: ignore[misc]
+
+        structure = tf.nest.map_structure(lambda _: 0, batches.sample)
+        with tf.device(self.device):
+            self.step = tf.function(step, autograph=False).get_concrete_function(*batch_specs(batches))
+        self.uses_xla = worth_compiling and xla.suits(model, self.step.graph, self.is_on_gpu)
+        self.run_steps = tf.function(self._run_steps, jit_compile=self.uses_xla, autograph=False)
+
+    def place(self, data: Data) -> list[tf.Tensor]:
+        """Put aligned arrays on the device. On a CPU that copies nothing."""
+        tensors = [tf.experimental.dlpack.from_dlpack(array.__dlpack__()) for array in tf.nest.flatten(data)]
+        with tf.device(self.device):
+            return [tf.identity(tensor) for tensor in tensors]
+
+    def run(self, placed: list[tf.Tensor], steps: Steps, steps_per_call: int) -> Logs:
+        """Take the `steps`, whose data has been `placed`, and return the last one's logs."""
+        with tf.device(self.device):
+            if self.is_on_gpu:
+                # Unless the count is a constant, the host waits at every step to learn whether there is another.
+                count: Any = len(steps.rows)
+                order = order_of(steps, count)
+            else:
+                # With the count as an argument, a call of fewer steps needs no compilation of its own.
+                count = np.array(len(steps.rows), np.int64)
+                order = order_of(steps, steps_per_call)
+            try:
+                return self.run_steps(placed, order, count)
+            except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
+                if not self.uses_xla:
+                    raise
+                # XLA refuses an operation while it compiles, so no step has been taken.
+                self.uses_xla = False
+                self.run_steps = tf.function(self._run_steps, autograph=False)
+                return self.run_steps(placed, order, count)
+
+    def warm_up(self, placed: list[tf.Tensor], steps: Steps, steps_per_call: int) -> None:
+        """Compile now, so that no epoch's time includes it. On a GPU, this takes the steps."""
+        if self.is_on_gpu:
+            logs = self.run(placed, steps, steps_per_call)
+        else:
+            logs = self.run(placed, steps.first(0), steps_per_call)
+        keras.tree.map_structure(np.asarray, logs)
+
+    def run_one(self, batch: Data) -> Logs:
+        """Take one step on a batch of any size, without XLA."""
+        with tf.device(self.device):
+            return self.step(*map(tf.constant, tf.nest.flatten(batch)))
+
+    def _run_steps(self, data: list[tf.Tensor], order: list[tf.Tensor], count: tf.Tensor | int) -> Logs:
+        def take_step(index: tf.Tensor, _: Logs) -> tuple[tf.Tensor, Logs]:
+            rows, *weights = (tf.gather(part, index) for part in order)
+            batch = [tf.gather(values, rows) for values in data]
+            return index + 1, self.step(*batch, *weights)
+
+        no_logs = tf.nest.map_structure(lambda log: tf.zeros(log.shape, log.dtype), self.step.structured_outputs)
+        start = (tf.zeros((), tf.int64), no_logs)
+        _, logs = tf.while_loop(lambda index, _: index < count, take_step, start, parallel_iterations=1)
+        return logs
+
+
+def device_of(strategy: tf.distribute.Strategy) -> str:
+    """The device of a strategy's first replica. With no strategy, TensorFlow prefers a GPU."""
+    if isinstance(strategy, tf.distribute.OneDeviceStrategy) or strategy.num_replicas_in_sync > 1:
+        return strategy.extended.worker_devices[0]
+    devices = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
+    return devices[0].name
+
+
+def batch_specs(batches: Batches) -> list[tf.TensorSpec]:
+    """The type and shape of each array in a batch. The number of rows is left open if it is not always the same."""
+    specs = []
+    for array in tf.nest.flatten(batches.sample):
+        shape = (None, *array.shape[1:]) if batches.has_odd_batches else array.shape
+        specs.append(tf.TensorSpec(shape, array.dtype))
+    return specs
+
+
+def order_of(steps: Steps, length: int) -> list[np.ndarray]:
+    """The steps' rows, and their weights if they have any, padded to `length` steps."""
+    order = [steps.rows.astype(np.int32, copy=False)]
+    if steps.weights is not None:
+        order.append(steps.weights)
+    if len(steps.rows) == length:
+        return order
+    return [np.resize(part, (length, *part.shape[1:])) for part in order]
