@@ -18,7 +18,13 @@ class Diverged(RunError):
 
 
 class Interrupted(KeyboardInterrupt):
-    """A signal stopped the run after a checkpoint was written."""
+    """A signal stopped the run after a checkpoint was written.
+
+    Args:
+        message: What was stopped and saved, in a sentence.
+        signal_number: The signal. The command line exits with 128 plus this number.
+        model_dir: The folder to resume from.
+    """
 
     def __init__(self, message: str, signal_number: int, model_dir: str = "") -> None:
         super().__init__(message)
@@ -27,18 +33,29 @@ class Interrupted(KeyboardInterrupt):
 
 
 def suggest(typed: str, known: Iterable[str]) -> str:
-    """Return " Did you mean 'x'?" for the nearest known name, or nothing."""
-    by_folded = {name.casefold(): name for name in known}
-    nearest = difflib.get_close_matches(typed.casefold(), by_folded, n=1)
-    return f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
+    """Return " Did you mean 'x'?" for the known name that is nearest to `typed`, or "" if none is near."""
+    names_by_casefold = {name.casefold(): name for name in known}
+    nearest = difflib.get_close_matches(typed.casefold(), names_by_casefold, n=1)
+    if not nearest:
+        return ""
+    return f" Did you mean {names_by_casefold[nearest[0]]!r}?"
 
 
 def listing(items: Sequence[str], most: int = 8) -> str:
-    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
+    """Join up to `most` items with commas and count the rest, as in "a, b and 3 more"."""
+    shown = ", ".join(items[:most])
+    if len(items) > most:
+        return f"{shown} and {len(items) - most:,} more"
+    return shown
 
 
 def require_extra(extra: str, *modules: str) -> None:
-    """Refuse, with the install command, unless an optional feature's modules are installed."""
+    """Raise a `UserError` that gives the install command, unless an optional feature is installed.
+
+    Args:
+        extra: The feature's name in `pip install '.[extra]'`.
+        *modules: The modules that it needs. They are looked for, but not imported.
+    """
     for module in modules:
         if importlib.util.find_spec(module) is None:
             raise UserError(

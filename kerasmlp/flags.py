@@ -13,9 +13,15 @@ from kerasmlp.settings.options import ExportOptions, PredictOptions, ReportOptio
 from kerasmlp.settings.search_space import SweepOptions
 from kerasmlp.settings.spec import Settings, as_text
 
+# The layout of `--help`, in characters.
+HELP_WIDTH = 110
+HELP_INDENT = 27
+
 
 @dataclass(frozen=True)
 class Command:
+    """A command's line in `--help`, and the class whose fields are its flags."""
+
     summary: str
     settings: type[Settings]
 
@@ -32,65 +38,98 @@ COMMANDS = {
 
 
 def parse(arguments: Sequence[str]) -> tuple[str, Settings | None]:
-    """Return the command and its settings, or None for the settings if help was asked for."""
-    values = _define_flags()
+    """Parse a command line.
+
+    Args:
+        arguments: The words after the program's name.
+
+    Returns:
+        The command's name, and its settings, which are None if help was asked for.
+
+    Raises:
+        UserError: If a command, a flag or a value is wrong.
+    """
+    flag_values = _define_flags()
     try:
-        words = values(["kerasmlp", *arguments])[1:]
+        _, *positional = flag_values(["kerasmlp", *arguments])
     except flags.UnrecognizedFlagError as error:
-        known = [f"--{name}" for name in values]
+        known = [f"--{name}" for name in flag_values]
         raise UserError(f"There is no flag --{error.flagname}.{suggest(f'--{error.flagname}', known)}") from None
     except flags.Error as error:
         raise UserError(str(error)) from None
-    name, *extra = words or ["train"]
+    command = _command_name(positional)
+    if flag_values.help:
+        return command, None
+    settings_class = COMMANDS[command].settings
+    accepted = settings_class.specs()
+    given: dict[str, Any] = {name: flag_values[name].value for name in flag_values if flag_values[name].present}
+    for name in given:
+        if name not in accepted:
+            raise UserError(f"--{name} has no effect on {command}. See: kerasmlp {command} --help")
+    return command, settings_class(**given)
+
+
+def _command_name(positional: Sequence[str]) -> str:
+    if not positional:
+        return "train"
+    name, *extra = positional
     if name not in COMMANDS:
         raise UserError(
             f"There is no command {name!r}.{suggest(name, COMMANDS)} The commands are {', '.join(COMMANDS)}."
         )
     if extra:
         raise UserError(f"Unexpected argument {extra[0]!r}. Settings are given as --name=value.")
-    if values.help:
-        return name, None
-    settings = COMMANDS[name].settings
-    given: dict[str, Any] = {flag: values[flag].value for flag in values if values[flag].present}
-    for flag in given.keys() - settings.specs().keys():
-        raise UserError(f"--{flag} has no effect on {name}. See: kerasmlp {name} --help")
-    return name, settings(**given)
+    return name
 
 
 def _define_flags() -> flags.FlagValues:
-    """Define every command's flags as text; the settings convert and check them."""
-    values = flags.FlagValues()
-    values.set_gnu_getopt(True)
-    flags.DEFINE_boolean("help", False, "Show help.", short_name="h", flag_values=values)
-    specs = {name: spec for command in COMMANDS.values() for name, spec in command.settings.specs().items()}
+    """Define every command's flags. Their values stay text, because the settings convert and check them."""
+    flag_values = flags.FlagValues()
+    flag_values.set_gnu_getopt(True)
+    flags.DEFINE_boolean("help", False, "Show help.", short_name="h", flag_values=flag_values)
+    specs = {}
+    for command in COMMANDS.values():
+        specs.update(command.settings.specs())
     for name, spec in specs.items():
-        define: Any = flags.DEFINE_boolean if spec.kind is bool else flags.DEFINE_string
-        define = flags.DEFINE_multi_string if name == "search" else define
-        define(name, None, spec.help, flag_values=values)
-    return values
+        if name == "search":
+            flags.DEFINE_multi_string(name, None, spec.help, flag_values=flag_values)
+        elif spec.kind is bool:
+            flags.DEFINE_boolean(name, None, spec.help, flag_values=flag_values)
+        else:
+            flags.DEFINE_string(name, None, spec.help, flag_values=flag_values)
+    return flag_values
 
 
 def flag_help(settings: type[Settings]) -> dict[str, str]:
-    """Each flag's explanation, with its choices and any fixed default."""
-    explained = {}
+    """Return the explanation of each `--flag`, with its choices and any fixed default."""
+    explanations = {}
     for name, spec in settings.specs().items():
+        explanation = spec.help
+        if spec.choices:
+            explanation += f" One of: {', '.join(spec.choices)}."
         default = getattr(settings, name)
-        choices = f" One of: {', '.join(spec.choices)}." if spec.choices else ""
-        fixed = "" if default in (None, "", ()) or spec.kind is bool else f" Default: {as_text(default)}."
-        explained[f"--{name}"] = spec.help + choices + fixed
-    return explained
+        if default not in (None, "", ()) and spec.kind is not bool:
+            explanation += f" Default: {as_text(default)}."
+        explanations[f"--{name}"] = explanation
+    return explanations
 
 
 def help_text(name: str) -> str:
-    def section(entries: Mapping[str, str]) -> str:
-        return "\n".join(
-            textwrap.fill(text, 110, initial_indent=f"  {key:<25}", subsequent_indent=" " * 27)
-            for key, text in entries.items()
-        )
-
+    """Return what `--help` prints for the command `name`."""
+    summaries = {command_name: command.summary for command_name, command in COMMANDS.items()}
     return (
         "usage: kerasmlp [COMMAND] [--flag=value ...] [--flagfile=FILE]\n\n"
-        f"Commands:\n{section({key: command.summary for key, command in COMMANDS.items()})}\n\n"
+        f"Commands:\n{_help_section(summaries)}\n\n"
         f"Flags of {name} (a setting with no default follows the model and the data):\n"
-        f"{section(flag_help(COMMANDS[name].settings))}"
+        f"{_help_section(flag_help(COMMANDS[name].settings))}"
     )
+
+
+def _help_section(explanations: Mapping[str, str]) -> str:
+    paragraphs = []
+    for name, explanation in explanations.items():
+        label = f"  {name}".ljust(HELP_INDENT)
+        paragraphs.append(
+            textwrap.fill(explanation, HELP_WIDTH, initial_indent=label, subsequent_indent=" " * HELP_INDENT)
+        )
+    return "\n".join(paragraphs)

@@ -29,10 +29,20 @@ def atomic(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def replacing(path: Path, is_ours: Callable[[Path], bool]) -> Iterator[Path]:
-    """`atomic` for a path that the user chose. Only an empty file, or one that `is_ours` knows, is replaced."""
+    """Like `atomic`, for a path that the user chose, where a file of their own may be.
+
+    Links are followed, missing folders are made, and a replaced file keeps its permissions.
+
+    Args:
+        path: The file or folder to write.
+        is_ours: Says whether an existing file is an earlier output. Only such a file, or an empty one, is replaced.
+
+    Raises:
+        UserError: If something else is at `path`, or if writing fails.
+    """
     target = Path(os.path.realpath(path))
     try:
-        if target.exists() and not (target.is_file() and (not target.stat().st_size or is_ours(target))):
+        if target.exists() and not _is_replaceable(target, is_ours):
             raise UserError(
                 f"{path} exists, and is not an earlier output of this command as it was written. "
                 "Choose another --output, or delete it first."
@@ -41,21 +51,29 @@ def replacing(path: Path, is_ours: Callable[[Path], bool]) -> Iterator[Path]:
         with atomic(target) as draft:
             yield draft
             if target.exists():
-                _copy_access(target.stat(), draft)
+                _copy_permissions(target.stat(), draft)
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror or error}.") from None
 
 
-def _copy_access(old: os.stat_result, draft: Path) -> None:
-    mode = stat.S_IMODE(old.st_mode)
-    if old.st_gid != draft.stat().st_gid:
+def _is_replaceable(path: Path, is_ours: Callable[[Path], bool]) -> bool:
+    if not path.is_file():
+        return False
+    return path.stat().st_size == 0 or is_ours(path)
+
+
+def _copy_permissions(replaced: os.stat_result, draft: Path) -> None:
+    mode = stat.S_IMODE(replaced.st_mode)
+    if replaced.st_gid != draft.stat().st_gid:
         try:
-            os.chown(draft, -1, old.st_gid)
+            os.chown(draft, uid=-1, gid=replaced.st_gid)
         except PermissionError:
-            mode &= ~stat.S_IRWXG  # These rights were meant for another group.
+            # The draft stays in another group, which must not get the rights of the replaced file's group.
+            mode &= ~stat.S_IRWXG
     draft.chmod(mode)
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write a UTF-8 text file atomically."""
     with atomic(path) as draft:
         draft.write_text(text, encoding="utf-8")

@@ -11,10 +11,20 @@ from typing import Any, Self
 
 from kerasmlp.errors import UserError, suggest
 
+TYPE_DESCRIPTIONS = {int: "a whole number", float: "a number", bool: "true or false", str: "one line of text"}
+
 
 @dataclasses.dataclass(frozen=True)
 class Spec:
-    """What a setting accepts. `kind` is the type of the value, or of each item where `many` is set."""
+    """What a setting accepts.
+
+    Attributes:
+        help: The setting's explanation in `--help` and in the docs.
+        kind: The type of a value: int, float, bool or str.
+        many: Whether the setting is a tuple of such values, written with commas between them.
+        choices: The only values allowed, if there is such a list.
+        valid: A test that each value must pass, and the words that complete "--name must be ...".
+    """
 
     help: str
     kind: type
@@ -23,7 +33,11 @@ class Spec:
     valid: tuple[Callable[[Any], bool], str] | None = None
 
     def convert(self, name: str, value: Any) -> Any:
-        """Return `value`, given as text or as a Python object, in the setting's own type."""
+        """Return `value`, given as text or as a Python object, in the setting's own type.
+
+        Raises:
+            UserError: If the value is not allowed. The message calls the setting `--name`.
+        """
         if not self.many:
             return self._convert_one(name, value)
         if isinstance(value, str):
@@ -34,30 +48,53 @@ class Spec:
 
     def _convert_one(self, name: str, given: Any) -> Any:
         text = os.fspath(given) if isinstance(given, os.PathLike) else str(given)
-        expected = {int: "a whole number", float: "a number", bool: "true or false", str: "one line of text"}
         try:
-            value = {"true": True, "false": False}[text.lower()] if self.kind is bool else self.kind(text)
-            # A line break would end the setting's line in a flagfile and start another.
-            if "\n" in text or "\r" in text or (self.kind is float and not math.isfinite(value)):
-                raise ValueError
-        except (ValueError, KeyError):
-            raise UserError(f"--{name} takes {expected[self.kind]}, not {text!r}.") from None
+            value = _parse(text, self.kind)
+        except ValueError:
+            raise UserError(f"--{name} takes {TYPE_DESCRIPTIONS[self.kind]}, not {text!r}.") from None
         if self.choices and value not in self.choices:
             raise UserError(
                 f"--{name} must be one of {', '.join(self.choices)}, not {value!r}.{suggest(text, self.choices)}"
             )
-        if self.valid and not self.valid[0](value):
-            raise UserError(f"--{name} must be {self.valid[1]}, not {text}.")
+        if self.valid:
+            is_valid, requirement = self.valid
+            if not is_valid(value):
+                raise UserError(f"--{name} must be {requirement}, not {text}.")
         return value
 
 
+def _parse(text: str, value_type: type) -> Any:
+    if "\n" in text or "\r" in text:
+        raise ValueError("A line break would end the setting's line in a flagfile and start another.")
+    if value_type is bool:
+        if text.lower() not in ("true", "false"):
+            raise ValueError("The text is neither true nor false.")
+        return text.lower() == "true"
+    value = value_type(text)
+    if value_type is float and not math.isfinite(value):
+        raise ValueError("The number is not finite.")
+    return value
+
+
 def setting(default: Any, kind: type, help: str, **rules: Any) -> Any:
+    """Declare a field of a `Settings` class, which is both a flag and a keyword argument.
+
+    Args:
+        default: The value if none is given.
+        kind: The type of a value: int, float, bool or str.
+        help: The setting's explanation in `--help` and in the docs.
+        **rules: `many`, `choices` or `valid`, as in `Spec`.
+
+    Example:
+        epochs: int = setting(10, int, "Passes over the training rows.", valid=(lambda n: n > 0, "above 0"))
+    """
     return dataclasses.field(default=default, metadata={"spec": Spec(help, kind, **rules)})
 
 
 def split_list(text: str) -> list[str]:
-    """Split at commas; an item that holds a comma is quoted as in a CSV file."""
-    return [item.strip() for item in next(csv.reader([text], skipinitialspace=True), [])]
+    """Split at commas. An item that holds a comma is quoted as in a CSV file."""
+    items = next(csv.reader([text], skipinitialspace=True), [])
+    return [item.strip() for item in items]
 
 
 def as_text(value: Any) -> str:
@@ -66,7 +103,9 @@ def as_text(value: Any) -> str:
         line = io.StringIO()
         csv.writer(line, lineterminator="").writerow(value)
         return line.getvalue()
-    return str(value).lower() if isinstance(value, bool) else str(value)
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    return str(value)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,14 +114,18 @@ class Settings:
 
     def __post_init__(self) -> None:
         for name, spec in self.specs().items():
-            if (value := getattr(self, name)) is not None:
+            value = getattr(self, name)
+            if value is not None:
+                # The dataclass is frozen, so plain assignment is refused.
                 object.__setattr__(self, name, spec.convert(name, value))
 
     @classmethod
     def specs(cls) -> dict[str, Spec]:
+        """Return each setting's `Spec` by name, in the order of declaration."""
         return {field.name: field.metadata["spec"] for field in dataclasses.fields(cls)}
 
     def differs_from_default(self, name: str) -> bool:
+        """Return whether the setting `name` has another value than its declared default."""
         return bool(getattr(self, name) != getattr(type(self), name))
 
     @classmethod
