@@ -1,3 +1,5 @@
+"""Writing predictions: the CSV and Parquet that come out, and which files may be replaced."""
+
 import csv
 import io
 import os
@@ -13,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kerasmlp import console
-from kerasmlp.commands import output
+from kerasmlp.commands import output_formats
 from kerasmlp.commands.output import write_predictions
 from kerasmlp.errors import UserError
 
@@ -25,7 +27,8 @@ def test_csv_goes_to_standard_output_with_one_header_and_few_quotes(capsys):
 
 
 def test_formulas_are_escaped_but_numbers_and_lone_signs_are_not(capsys):
-    formulas, plain = ["=1+1", "@SUM(A1)", "-1+2", "+A1", "\tx", " =2"], ["-1", "+1.5e3", "+", "-", "<=50K"]
+    formulas = ["=1+1", "@SUM(A1)", "-1+2", "+A1", "\tx", " =2"]
+    plain = ["-1", "+1.5e3", "+", "-", "<=50K"]
     write_predictions([{"prediction": np.array(formulas + plain, object)}], None)
     assert capsys.readouterr().out.splitlines()[1:] == [f"'{text}" for text in formulas] + plain
 
@@ -72,22 +75,25 @@ def test_kept_columns_are_copied_as_typed(capsys):
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.parquet"])
-def test_wide_output_keeps_its_order_across_pieces(tmp_path, monkeypatch, name):
+def test_wide_output_keeps_its_order_across_chunks(tmp_path, monkeypatch, name):
     pandas = pytest.importorskip("pandas")
-    monkeypatch.setattr(output, "CELLS_AT_ONCE", 100)
-    monkeypatch.setattr(output, "ROW_GROUP_BYTES", 3000)
+    monkeypatch.setattr(output_formats, "MAX_CELLS_PER_CHUNK", 100)
+    monkeypatch.setattr(output_formats, "MIN_ROW_GROUP_BYTES", 3000)
     numbers = np.random.default_rng(0).random((50, 30), np.float32)
-    parts = np.split(numbers, [0, 20, 40])
-    write_predictions(({f"p{n}": column for n, column in enumerate(part.T)} for part in parts), tmp_path / name)
+    chunks = np.split(numbers, [0, 20, 40])
+    batches = ({f"p{index}": column for index, column in enumerate(chunk.T)} for chunk in chunks)
+    write_predictions(batches, tmp_path / name)
     read = (pandas.read_csv if name == "a.csv" else pandas.read_parquet)(tmp_path / name)
     assert np.array_equal(read.to_numpy(np.float32), numbers)
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.parquet"])
 def test_earlier_output_is_replaced_through_a_link_and_keeps_its_mode(tmp_path, name):
-    first, moved, link = tmp_path / name, tmp_path / f"moved-{name}", tmp_path / f"link-{name}"
-    write_predictions([KEPT], first)
-    first.rename(moved).chmod(0o600)
+    original = tmp_path / name
+    moved = tmp_path / f"moved-{name}"
+    link = tmp_path / f"link-{name}"
+    write_predictions([KEPT], original)
+    original.rename(moved).chmod(0o600)
     before = moved.read_bytes()
     link.symlink_to(moved)
     write_predictions([{"file": np.array(["a.png"]), "prediction": np.ones(1)}], link)
@@ -95,8 +101,8 @@ def test_earlier_output_is_replaced_through_a_link_and_keeps_its_mode(tmp_path, 
     assert moved.read_bytes() != before
     assert moved.stat().st_mode & 0o777 == 0o600
     # A copy, like the output of earlier releases, is known by its columns alone.
-    write_predictions([KEPT], shutil.copyfile(moved, first))
-    assert first.read_bytes() == before
+    write_predictions([KEPT], shutil.copyfile(moved, original))
+    assert original.read_bytes() == before
 
 
 @pytest.mark.parametrize(
