@@ -1,50 +1,79 @@
-"""From logits to probabilities, and the temperature that calibrates them."""
+"""From logits to probabilities, and temperature scaling (Guo et al., 2017), which calibrates them.
+
+Logits have shape (rows, classes), or (rows, 1) for a binary model, whose one logit is the positive class's.
+"""
 
 import numpy as np
 
-SHARPNESS_LIMITS = (0.05, 20.0)
-
-
-def class_logits(logits: np.ndarray) -> np.ndarray:
-    """Give a binary model's one logit a zero for the other class: the softmax of the two is the sigmoid."""
-    both = np.hstack([np.zeros_like(logits), logits]) if logits.shape[1] == 1 else logits
-    # NumPy reduces a few classes far faster when each is a run of its own in memory.
-    return both.astype(np.float64, order="F" if both.shape[1] < 32 else "C")
-
-
-def log_probabilities(logits: np.ndarray) -> np.ndarray:
-    shifted = class_logits(logits)
-    shifted -= shifted.max(axis=1, keepdims=True)
-    shifted -= np.log(np.exp(shifted).sum(axis=1, keepdims=True))
-    return shifted
+MIN_INVERSE_TEMPERATURE = 0.05
+MAX_INVERSE_TEMPERATURE = 20.0
+MAX_NEWTON_STEPS = 40
+# The search ends once a Newton step would be this small, or once the bracket's ends are within this ratio.
+MIN_NEWTON_STEP = 1e-4
+MIN_BRACKET_RATIO = 1.001
+# NumPy reduces over a few classes far faster when each class's column is contiguous in memory.
+MAX_COLUMN_MAJOR_CLASSES = 31
 
 
 def probabilities(logits: np.ndarray) -> np.ndarray:
-    """A column for each class, also for a binary model."""
-    odds = class_logits(logits)
-    odds -= odds.max(axis=1, keepdims=True)
-    np.exp(odds, out=odds)
-    odds /= odds.sum(axis=1, keepdims=True)
-    return odds
+    """Return the softmax, of shape (rows, classes). A binary model gets two columns."""
+    values = _class_logits(logits)
+    values -= values.max(axis=1, keepdims=True)
+    np.exp(values, out=values)
+    values /= values.sum(axis=1, keepdims=True)
+    return values
+
+
+def log_probabilities(logits: np.ndarray) -> np.ndarray:
+    """Return the log softmax, of shape (rows, classes). A binary model gets two columns."""
+    values = _class_logits(logits)
+    values -= values.max(axis=1, keepdims=True)
+    values -= np.log(np.exp(values).sum(axis=1, keepdims=True))
+    return values
 
 
 def fit_temperature(logits: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> float:
-    """Return the divisor of the logits that gives the lowest log loss."""
-    logits, shares = class_logits(logits), weights / weights.sum()
-    # Doubt one label's worth, as Platt scaling does: a few rows with no mistake must not yield certainty.
-    doubt = 1 / (len(targets) + 1)
-    wanted = shares @ ((1 - doubt) * logits[np.arange(len(targets)), targets] + doubt * logits.mean(axis=1))
-    # The loss is convex in 1 / temperature, and lowest where the expected logit equals the wanted one.
-    low, high = SHARPNESS_LIMITS
-    sharpness = 1.0
-    for _ in range(40):
-        weighted = probabilities(logits * sharpness) * logits
-        expected = weighted.sum(axis=1)
-        slope = shares @ expected - wanted
-        curvature = shares @ ((weighted * logits).sum(axis=1) - expected**2)
-        if abs(slope) <= 1e-4 * curvature or high < 1.001 * low:
+    """Return the temperature: the divisor of the logits that gives the lowest log loss.
+
+    The loss is convex in the inverse temperature, so Newton's method finds its minimum. A step that would leave the
+    bracket around the minimum is replaced by bisection.
+
+    Args:
+        logits: Shape (rows, classes) or (rows, 1), from rows that the model did not train on.
+        targets: Shape (rows,). The index of each row's class.
+        weights: Shape (rows,). The sample weights.
+    """
+    logits = _class_logits(logits)
+    weights = weights / weights.sum()
+    # The labels are smoothed by one row's worth, as in Platt scaling, so that a few rows with no mistake among them
+    # do not calibrate the model to certainty.
+    smoothing = 1 / (len(targets) + 1)
+    true_class_logits = logits[np.arange(len(targets)), targets]
+    mean_target_logit = weights @ ((1 - smoothing) * true_class_logits + smoothing * logits.mean(axis=1))
+
+    low, high = MIN_INVERSE_TEMPERATURE, MAX_INVERSE_TEMPERATURE
+    inverse_temperature = 1.0
+    for _ in range(MAX_NEWTON_STEPS):
+        # Under the scaled probabilities, the loss's slope is the expected logit less the target's logit, and its
+        # curvature is the variance of the logit.
+        weighted_logits = probabilities(logits * inverse_temperature) * logits
+        expected_logits = weighted_logits.sum(axis=1)
+        slope = weights @ expected_logits - mean_target_logit
+        curvature = weights @ ((weighted_logits * logits).sum(axis=1) - expected_logits**2)
+        if abs(slope) <= MIN_NEWTON_STEP * curvature or high < MIN_BRACKET_RATIO * low:
             break
-        low, high = (low, sharpness) if slope > 0 else (sharpness, high)
-        newton = sharpness - slope / max(curvature, 1e-12)
-        sharpness = newton if low < newton < high else np.sqrt(low * high)
-    return float(1 / sharpness)
+        if slope > 0:
+            high = inverse_temperature
+        else:
+            low = inverse_temperature
+        proposal = inverse_temperature - slope / max(curvature, 1e-12)
+        inverse_temperature = proposal if low < proposal < high else np.sqrt(low * high)
+    return float(1 / inverse_temperature)
+
+
+def _class_logits(logits: np.ndarray) -> np.ndarray:
+    """Return a float64 copy of shape (rows, classes), which the caller may change in place."""
+    if logits.shape[1] == 1:
+        # With a zero for the negative class, the softmax of the two logits is the sigmoid of the one.
+        logits = np.hstack([np.zeros_like(logits), logits])
+    return logits.astype(np.float64, order="F" if logits.shape[1] <= MAX_COLUMN_MAJOR_CLASSES else "C")

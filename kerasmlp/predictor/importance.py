@@ -1,4 +1,6 @@
-"""Permutation importance: how much worse the model does when a column is shuffled among the rows."""
+"""Permutation importance (Breiman, 2001): how much worse the model does when a column is shuffled among the rows."""
+
+from collections.abc import Callable
 
 import numpy as np
 
@@ -6,41 +8,76 @@ from kerasmlp.errors import UserError
 from kerasmlp.predictor.predictor import Predictor
 from kerasmlp.predictor.rows import Rows
 
-MAX_GROUPS, KEPT_GROUPS = 100, 20
-MIN_ROWS, MAX_ROWS = 64, 5000
-# In multiply-adds: one shuffle's budget, and the time that it takes to encode an input.
-WORK_PER_SHUFFLE, WORK_PER_INPUT = 10**9, 100
+# More columns than this are first narrowed down in rounds. A round splits them into this many groups.
+MAX_COLUMNS = 100
+GROUPS_KEPT_PER_ROUND = 20
+# Each shuffle is scored on as many rows as its budget of multiply-adds allows, within these limits.
+MIN_ROWS = 64
+MAX_ROWS = 5000
+MULTIPLY_ADDS_PER_SHUFFLE = 10**9
+# Encoding one of the first layer's inputs takes about as long as this many multiply-adds.
+MULTIPLY_ADDS_PER_INPUT = 100
 
 
 def permutation_importance(model: Predictor, rows: Rows) -> dict[str, float]:
-    """Map columns to the rise in log loss or RMSE, largest first. Of a wide table, only the best are measured."""
+    """Measure how much the model relies on each column.
+
+    Args:
+        model: The fitted model.
+        rows: Labelled rows that it did not train on. A sample of them is used.
+
+    Returns:
+        The rise in log loss or RMSE by column name, largest first. Of more than `MAX_COLUMNS` columns, only the most
+        important are included.
+    """
     from threadpoolctl import threadpool_limits
 
     if model.schema.source == "sparse":
         raise UserError("Importance shuffles the columns of a table or an array, and this model takes sparse rows.")
-    work = sum(WORK_PER_INPUT * m.widths[0] + sum(map(np.size, m.kernels.values())) for m in model.members)
-    count = int(np.clip(WORK_PER_SHUFFLE / work, MIN_ROWS, MAX_ROWS))
-    sample = rows.counted().sample(count)
-    # A few rows are repeated, which averages over several shuffles.
-    sample = sample[np.tile(np.arange(len(sample)), count // len(sample))]
-    values, targets, weights = sample.read_features(), sample.read_targets(), sample.read_weights()
-    flat = values.reshape(len(values), -1)
-    # One shuffle for all columns, so that chance does not decide their order.
-    shuffled = np.random.default_rng(0).permutation(flat)
+    sample = _sample_within_budget(model, rows)
+    features = sample.read_features()
+    targets = sample.read_targets()
+    weights = sample.read_weights()
+    original = features.reshape(len(features), -1)
+    # All columns share one permutation of the rows, so that chance does not decide their order.
+    shuffled = np.random.default_rng(0).permutation(original)
 
-    def error(columns: np.ndarray) -> float:
-        changed = flat.copy()
-        changed[:, columns] = shuffled[:, columns]
-        mixed = Rows.whole(rows.schema, changed.reshape(values.shape), targets, texts=rows.texts, weights=weights)
-        # BLAS's threads gain little on such small products, and stall on a busy machine.
+    def error_with_shuffled(columns: np.ndarray) -> float:
+        mixed = original.copy()
+        mixed[:, columns] = shuffled[:, columns]
+        mixed_rows = Rows.whole(rows.schema, mixed.reshape(features.shape), targets, texts=rows.texts, weights=weights)
+        # BLAS's threads save little on such small products, and they stall on a busy machine.
         with threadpool_limits(1, "blas"):
-            outcomes = model.outcomes(mixed)
+            outcomes = model.outcomes(mixed_rows)
         return outcomes.loss if model.schema.classes else outcomes.rmse
 
-    columns = np.arange(flat.shape[1])
-    intact = error(columns[:0])
-    # Shuffling whole groups and keeping the best takes a few hundred passes, however many columns there are.
-    while len(columns) > MAX_GROUPS:
-        columns = np.concatenate(sorted(np.array_split(columns, MAX_GROUPS), key=error)[-KEPT_GROUPS:])
-    rises = {model.column_name(column): error(np.array([column])) - intact for column in columns}
-    return dict(sorted(rises.items(), key=lambda item: -item[1]))
+    original_error = error_with_shuffled(np.array([], int))
+    importances = {
+        model.column_name(column): error_with_shuffled(np.array([column])) - original_error
+        for column in _shortlist_columns(original.shape[1], error_with_shuffled)
+    }
+    return dict(sorted(importances.items(), key=lambda item: -item[1]))
+
+
+def _sample_within_budget(model: Predictor, rows: Rows) -> Rows:
+    multiply_adds_per_row = 0
+    for member in model.members:
+        multiply_adds_per_row += MULTIPLY_ADDS_PER_INPUT * member.widths[0]
+        multiply_adds_per_row += sum(kernel.size for kernel in member.kernels.values())
+    affordable_rows = int(np.clip(MULTIPLY_ADDS_PER_SHUFFLE / multiply_adds_per_row, MIN_ROWS, MAX_ROWS))
+    sample = rows.counted().sample(affordable_rows)
+    # A small sample is repeated to fill the budget, which has the effect of averaging over several shuffles.
+    repeats = affordable_rows // len(sample)
+    return sample[np.tile(np.arange(len(sample)), repeats)]
+
+
+def _shortlist_columns(column_count: int, error_with_shuffled: Callable[[np.ndarray], float]) -> np.ndarray:
+    """Return the positions of at most `MAX_COLUMNS` columns that are worth measuring one by one.
+
+    Shuffling whole groups and keeping those that hurt most takes a few hundred passes, however wide the table is.
+    """
+    columns = np.arange(column_count)
+    while len(columns) > MAX_COLUMNS:
+        groups = sorted(np.array_split(columns, MAX_COLUMNS), key=error_with_shuffled)
+        columns = np.concatenate(groups[-GROUPS_KEPT_PER_ROUND:])
+    return columns
