@@ -1,4 +1,7 @@
-"""Scores and sizes in words and tables, as the commands print them."""
+"""Scores and sizes in words and tables, as the commands print them.
+
+In this module `scores` are those of one split, and `metrics` are the whole of a run's metrics.json.
+"""
 
 import shlex
 from collections.abc import Mapping
@@ -11,6 +14,10 @@ from kerasmlp.console import format_table
 from kerasmlp.predictor.network import count_parameters, layer_names
 from kerasmlp.predictor.scores import Scores
 
+# Rows of cells, of which the first is the header.
+Table = list[list[str]]
+
+# Each score's printed name by its key, in the order of the table of scores.
 NAMES = {
     "accuracy": "accuracy",
     "roc_auc": "ROC AUC",
@@ -21,100 +28,160 @@ NAMES = {
     "mae": "MAE",
     "r2": "R²",
 }
-SHARES = ("accuracy", "precision", "recall", "f1")
+PERCENTAGE_SCORES = ("accuracy", "precision", "recall", "f1")
+FOUR_DECIMAL_SCORES = ("r2", "roc_auc", "average_precision")
 NO_BETTER = "This model is no better than guessing: its loss is not clearly below that of ignoring the input."
-QUESTIONS = {"time": "rows later than any in training, by {}", "group": "a {} that training never saw"}
 
 
 def headline(scores: Mapping[str, Any]) -> str:
-    """The name of the score that stands for a run. A ranking score needs rows of more than one class."""
-    name = scores.get("headline", "")
-    return name if scores.get(name) is not None else "rmse" if "rmse" in scores else "accuracy"
+    """Return the key of the score that stands for a run."""
+    preferred = scores.get("headline", "")
+    # The preferred score can be undefined, as average precision is on rows of a single class.
+    if scores.get(preferred) is not None:
+        return preferred
+    return "rmse" if "rmse" in scores else "accuracy"
 
 
 def format_score(name: str, value: float | None) -> str:
+    """Format a score as suits its key, `name`. With an unknown key it is formatted like a loss."""
     if value is None:
         return "-"
-    if name in SHARES:
+    if name in PERCENTAGE_SCORES:
         return f"{value:.2%}"
-    if name in ("r2", "roc_auc", "average_precision"):
+    if name in FOUR_DECIMAL_SCORES:
         return f"{value:z.4f}"
-    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
+    if 1e4 <= abs(value) < 1e12:
+        return f"{value:,.0f}"
+    return f"{value:.4g}"
 
 
-def score_table(scores: Scores) -> list[list[str]]:
-    """A header, then each score beside the trivial guess's."""
-    regression = "rmse" in scores
-    names = {name: label for name, label in NAMES.items() if name in scores} | (
-        {} if regression else {"loss": "log loss"}
-    )
-    header = ["", "model", "guessing the mean" if regression else "guessing the commonest"]
-    sides = (scores, scores["baseline"])
-    return [header, *([label, *(format_score(name, side[name]) for side in sides)] for name, label in names.items())]
+def score_table(scores: Scores) -> Table:
+    """Return each score beside that of the baseline, which ignores its input."""
+    labels = {name: label for name, label in NAMES.items() if name in scores}
+    if "rmse" in scores:
+        baseline_title = "guessing the mean"
+    else:
+        baseline_title = "guessing the commonest"
+        labels["loss"] = "log loss"
+    table = [["", "model", baseline_title]]
+    for name, label in labels.items():
+        table.append([label, format_score(name, scores[name]), format_score(name, scores["baseline"][name])])
+    return table
 
 
-def class_table(scores: Scores) -> list[list[str]]:
-    figures = ("precision", "recall", "f1")
-    rows = [
-        [str(row["class"]), f"{row['examples']:,}", *(format_score(name, row[name]) for name in figures)]
-        for row in scores["per_class"]
-    ]
-    return [["class", "examples", "precision", "recall", "F1"], *rows]
+def class_table(scores: Scores) -> Table:
+    """Return each class's number of examples, precision, recall and F1."""
+    table = [["class", "examples", "precision", "recall", "F1"]]
+    for row in scores["per_class"]:
+        cells = [format_score(name, row[name]) for name in ("precision", "recall", "f1")]
+        table.append([str(row["class"]), f"{row['examples']:,}", *cells])
+    return table
 
 
-def layer_table(widths: list[int], looked_up: int = 0) -> list[list[str]]:
-    """A header, a row for each layer and a total. `looked_up` counts the weights outside the Dense layers."""
-    rows = [["layer", "kernel", "bias", "output", "parameters", "multiply-adds"]]
-    rows += [["encoder", "", "", f"(batch, {widths[0]})", f"{looked_up:,}", ""]] if looked_up else []
+def layer_table(widths: list[int], looked_up: int = 0) -> Table:
+    """Return each layer's shapes and cost, and their totals.
+
+    Args:
+        widths: The width of the encoded input, and then that of each Dense layer.
+        looked_up: The number of learned weights outside the Dense layers, such as those of embeddings.
+    """
+    table = [["layer", "kernel", "bias", "output", "parameters", "multiply-adds"]]
+    if looked_up:
+        table.append(["encoder", "", "", f"(batch, {widths[0]})", f"{looked_up:,}", ""])
     for name, (inputs, units) in zip(layer_names(len(widths) - 2), pairwise(widths), strict=True):
-        sizes = [f"{(inputs + 1) * units:,}", f"{inputs * units:,}"]
-        rows.append([name, f"({inputs}, {units})", f"({units},)", f"(batch, {units})", *sizes])
+        shapes = [f"({inputs}, {units})", f"({units},)", f"(batch, {units})"]
+        table.append([name, *shapes, f"{(inputs + 1) * units:,}", f"{inputs * units:,}"])
     multiply_adds = sum(inputs * units for inputs, units in pairwise(widths))
-    return [*rows, ["total", "", "", "", f"{count_parameters(widths, looked_up):,}", f"{multiply_adds:,}"]]
+    table.append(["total", "", "", "", f"{count_parameters(widths, looked_up):,}", f"{multiply_adds:,}"])
+    return table
 
 
 def score_line(split: str, scores: Scores) -> str:
+    """Return the headline score in a line. `split`, such as "Test", is its title unless it is cross-validated."""
     name = headline(scores)
-    folds = [fold[name] for fold in scores.get("folds", ()) if fold[name] is not None]
-    spread = f" ± {format_score(name, float(np.std(folds, ddof=1)))} over {len(folds)} folds," if len(folds) > 1 else ""
-    split = "Cross-validated" if "folds" in scores else split
-    return f"{split} {NAMES[name]}: {format_score(name, scores[name])}{spread} on {scores['examples']:,} examples"
+    title = "Cross-validated" if "folds" in scores else split
+    line = f"{title} {NAMES[name]}: {format_score(name, scores[name])}"
+    fold_values = [fold_scores[name] for fold_scores in scores.get("folds", ()) if fold_scores[name] is not None]
+    if len(fold_values) > 1:
+        deviation = float(np.std(fold_values, ddof=1))
+        line += f" ± {format_score(name, deviation)} over {len(fold_values)} folds,"
+    return f"{line} on {scores['examples']:,} examples"
 
 
-def best_scores(metrics: Mapping[str, Any]) -> tuple[str, Scores | None]:
-    return ("Test", metrics["test"]) if metrics["test"] else ("Validation", metrics["validation"])
+def is_cross_validated(metrics: Mapping[str, Any]) -> bool:
+    """Return whether a run's validation scores come from out-of-fold predictions."""
+    return bool(metrics["validation"]) and "folds" in metrics["validation"]
 
 
-def transfer_lines(metrics: Mapping[str, Any]) -> list[str]:
-    """Where random rows flatter the model: both scores, the question that each answers, and the flag for the second."""
-    lines, scores = [], metrics["validation"] or metrics["test"]
-    for entry in metrics.get("transfer", ()):
-        name, flag = headline(entry), shlex.quote(f"--{entry['by']}={entry['column']}")
-        mixed = f"{format_score(name, scores[name])} on random rows, like those it trained on, but " if scores else ""
-        lines.append(
-            f"The {NAMES[name]} is {mixed}{format_score(name, entry[name])} on "
-            f"{QUESTIONS[entry['by']].format(entry['column'])}. If that is what it will meet, train with {flag}."
-        )
-    return lines
+def is_no_better_than_baseline(scores: Scores) -> bool:
+    """Return whether the scores were compared with the baseline's, and did not clearly beat them."""
+    return not scores.get("beats_guessing", True)
 
 
-def verdict(scores: Scores | None) -> list[str]:
-    return [NO_BETTER] if scores and not scores.get("beats_guessing", True) else []
+def describe_shifted_rows(shifted_scores: Scores) -> str:
+    """Say which rows an entry of `metrics["transfer"]` was scored on: later ones, or those of new groups."""
+    column = shifted_scores["column"]
+    if shifted_scores["by"] == "time":
+        return f"rows later than any in training, by {column}"
+    return f"a {column} that training never saw"
+
+
+def split_flag(shifted_scores: Scores) -> str:
+    """Return the flag, quoted for a shell, that splits the rows as an entry of `metrics["transfer"]` did."""
+    return shlex.quote(f"--{shifted_scores['by']}={shifted_scores['column']}")
 
 
 def format_evaluation(scores: Scores) -> str:
-    classes = [format_table(class_table(scores)), ""] if "per_class" in scores else []
-    return "\n".join([*classes, format_table(score_table(scores)), score_line("Test", scores), *verdict(scores)])
+    """Return what `evaluate` prints."""
+    lines = []
+    if "per_class" in scores:
+        lines += [format_table(class_table(scores)), ""]
+    lines += [format_table(score_table(scores)), score_line("Test", scores)]
+    if is_no_better_than_baseline(scores):
+        lines.append(NO_BETTER)
+    return "\n".join(lines)
 
 
 def format_result(metrics: Mapping[str, Any], *whereabouts: str) -> str:
-    """A finished run's best available score, anything that qualifies it, and where the run is."""
-    split, scores = best_scores(metrics)
-    if scores:
-        folded = split == "Test" and "folds" in (metrics["validation"] or ())
-        lines = [format_table(score_table(scores)), *([score_line("", metrics["validation"])] if folded else [])]
-        lines.append(score_line(split, scores))
-    else:
-        name = headline(metrics["history"][-1])
-        lines = [f"Training {name}: {format_score(name, metrics['history'][-1][name])}, with no rows held out"]
-    return "\n".join([*lines, *metrics["caveats"], *transfer_lines(metrics), *whereabouts, *verdict(scores)])
+    """Return a finished run's most trustworthy score, and anything that qualifies it.
+
+    Args:
+        metrics: The contents of the run's metrics.json.
+        *whereabouts: Further lines, which say where the run is.
+    """
+    lines = [*_score_lines(metrics), *metrics["caveats"], *_shift_warnings(metrics), *whereabouts]
+    scores = metrics["test"] or metrics["validation"]
+    if scores and is_no_better_than_baseline(scores):
+        lines.append(NO_BETTER)
+    return "\n".join(lines)
+
+
+def _score_lines(metrics: Mapping[str, Any]) -> list[str]:
+    """Show the test scores, or else the validation scores, or else the last epoch's training score."""
+    test, validation = metrics["test"], metrics["validation"]
+    if test:
+        lines = [format_table(score_table(test))]
+        if is_cross_validated(metrics):
+            lines.append(score_line("Validation", validation))
+        return [*lines, score_line("Test", test)]
+    if validation:
+        return [format_table(score_table(validation)), score_line("Validation", validation)]
+    last_epoch = metrics["history"][-1]
+    name = headline(last_epoch)
+    return [f"Training {name}: {format_score(name, last_epoch[name])}, with no rows held out"]
+
+
+def _shift_warnings(metrics: Mapping[str, Any]) -> list[str]:
+    """Where a random split flatters the model, give its score beside that of a split by time or by group."""
+    random_split_scores = metrics["validation"] or metrics["test"]
+    warnings = []
+    for shifted_scores in metrics.get("transfer", ()):
+        name = headline(shifted_scores)
+        finding = f"{format_score(name, shifted_scores[name])} on {describe_shifted_rows(shifted_scores)}"
+        if random_split_scores:
+            usual = format_score(name, random_split_scores[name])
+            finding = f"{usual} on random rows, like those it trained on, but {finding}"
+        warnings.append(
+            f"The {NAMES[name]} is {finding}. If that is what it will meet, train with {split_flag(shifted_scores)}."
+        )
+    return warnings

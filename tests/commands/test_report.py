@@ -75,7 +75,8 @@ def test_pictures_get_scores_mistakes_and_weights(picture_run, tmp_path, capsys)
     np.savez(tmp_path / "new.npz", x=pictures, y=labels)
     sections = report(run, tmp_path, f"--test_data={tmp_path / 'new.npz'}")
     assert set(sections) == ALWAYS | {"classes", "calibration", "mistakes", "weights"}
-    predicted, shares = picture_run.predict(pictures), picture_run.predict_proba(pictures)
+    predicted = picture_run.predict(pictures)
+    shares = picture_run.predict_proba(pictures)
     interval = binomtest(int((predicted == labels).sum()), 60).proportion_ci(method="wilson")
     assert f"{interval.low:.2%} to {interval.high:.2%}" in sections["score"]
     assert cells(sections["classes"])[:9] == list(map(str, metrics.confusion_matrix(labels, predicted).ravel()))
@@ -88,7 +89,8 @@ def test_binary_threshold_comes_from_validation_rows(binary_run, tmp_path):
     sections = report(binary_run.model_dir, tmp_path)
     assert set(sections) == ALWAYS | {"classes", "thresholds", "calibration", "importance"}
     held_out = binary_run.folder.read_held_out()
-    shares, targets = held_out["validation"].confidence[:, 0], held_out["validation"].targets
+    shares = held_out["validation"].confidence[:, 0]
+    targets = held_out["validation"].targets
     threshold = float(re.search(r"--threshold=f1</code>, which takes ([\d.]+)", sections["thresholds"])[1])
     precision, recall, _ = metrics.precision_recall_curve(targets, shares)
     best = (2 * precision * recall / np.maximum(precision + recall, 1e-9)).max()
@@ -104,21 +106,24 @@ def test_weights_groups_and_imbalance_hold_when_the_data_is_gone(tmp_path):
     random = np.random.default_rng(0)
     table = pd.DataFrame({"who": [f"Private{row // 20}" for row in range(600)], "w": random.integers(1, 4, 600)})
     table = table.assign(kind=random.choice(["Secret", "SECRET"], 600), x=random.normal(size=600))
-    table.assign(y=np.where(random.random(600) < 0.15, "bad", "good")).to_csv(data := tmp_path / "t.csv", index=False)
+    data = tmp_path / "t.csv"
+    table.assign(y=np.where(random.random(600) < 0.15, "bad", "good")).to_csv(data, index=False)
     run = kerasmlp.train(data, "y", model="linear", epochs=20, group="who", weights="w", model_dir=tmp_path / "run")
-    with_data, test = report(run.model_dir, tmp_path), run.reload_dataset().test
+    with_data = report(run.model_dir, tmp_path)
+    test = run.reload_dataset().test
     assert "differ only in case" in with_data["data"]
     assert not re.search("private|secret", re.sub('src="[^"]*"', "", "".join(with_data.values())), re.IGNORECASE)
     rows = pd.read_csv(data).iloc[test.read_source_rows()]
     data.unlink()
-    score, classes = map(report(run.model_dir, tmp_path).get, ("score", "classes"))
+    without_data = report(run.model_dir, tmp_path)
+    score = without_data["score"]
     assert score == with_data["score"]
     precision = metrics.average_precision_score(rows.y == "bad", run.predict_proba(rows)[:, 1], sample_weight=rows.w)
     assert f'Test average precision</h2>\n<p class="headline">{precision:.4f}' in score
     assert f"in {rows.who.nunique()} groups by <b>who</b>" in score
     assert "no better than guessing" in score
     matrix = metrics.confusion_matrix(rows.y, run.predict(rows), labels=run.classes, sample_weight=rows.w)
-    assert cells(classes)[:4] == list(map(str, matrix.ravel()))
+    assert cells(without_data["classes"])[:4] == list(map(str, matrix.ravel()))
 
 
 def test_the_second_score_comes_first_and_tensorflow_is_not_imported(regression_run, tmp_path):
@@ -138,7 +143,7 @@ def test_the_second_score_comes_first_and_tensorflow_is_not_imported(regression_
     assert "<on>" not in first
 
 
-def test_regression_shows_residuals_the_account_and_caveats(regression_run, tmp_path):
+def test_regression_shows_residuals_the_data_summary_and_caveats(regression_run, tmp_path):
     run = edited_copy(regression_run, tmp_path)
     (run / "metrics.json").write_text(json.dumps(regression_run.metrics | {"caveats": ["A leak."]}))
     sections = report(run, tmp_path)
@@ -206,7 +211,9 @@ def test_in_a_browser_labels_show_as_typed_and_nothing_is_fetched(odd_run, tmp_p
     from playwright.sync_api import sync_playwright
 
     assert "no test score" in report(odd_run.model_dir, tmp_path)["score"]
-    address, requests, messages = (tmp_path / "report.html").as_uri(), [], []
+    address = (tmp_path / "report.html").as_uri()
+    requests = []
+    messages = []
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET_BROWSER)
         page = browser.new_page(viewport={"width": 1100, "height": 800}, offline=True)
@@ -231,29 +238,34 @@ def test_accuracy_interval_is_wilsons(rows, share):
     right = round(share * rows)
     expected = binomtest(right, rows).proportion_ci(method="wilson")
     outcomes = Binary((0.0,)).outcomes(np.ones((rows, 1)), (np.arange(rows) < right).astype(int), np.ones(rows))
-    assert measures.interval("accuracy", outcomes, None) == pytest.approx(tuple(expected), abs=1e-6)
+    assert measures.confidence_interval("accuracy", outcomes, None) == pytest.approx(tuple(expected), abs=1e-6)
 
 
-def draw(name, random, groups, size):
+def grouped_outcomes(name, random, groups, size):
     """Outcomes of rows in groups that differ in how hard they are, and each row's group."""
     clusters = np.repeat(np.arange(groups), size)
-    luck, noise = random.normal(size=groups)[clusters], random.normal(size=len(clusters))
+    group_effect = random.normal(size=groups)[clusters]
+    noise = random.normal(size=len(clusters))
     weights = random.integers(1, 4, len(clusters)).astype(float)
     if name == "rmse":
-        return Regression((0.0,)).outcomes((0.5 * luck + noise)[:, None], np.zeros(len(noise)), weights), clusters
+        errors = 0.5 * group_effect + noise
+        return Regression((0.0,)).outcomes(errors[:, None], np.zeros(len(noise)), weights), clusters
     targets = (random.random(len(noise)) < 0.2).astype(int)
-    return Binary((0.0,)).outcomes(((targets - 0.5) * (1.5 + luck) + noise)[:, None], targets, weights), clusters
+    logits = (targets - 0.5) * (1.5 + group_effect) + noise
+    return Binary((0.0,)).outcomes(logits[:, None], targets, weights), clusters
 
 
 @pytest.mark.parametrize("name", ["accuracy", "rmse", "average_precision"])
 def test_intervals_cover_the_truth_about_95_times_in_100_only_if_they_know_the_groups(name):
     random = np.random.default_rng(0)
-    everyone = draw(name, random, 200_000, 1)[0]
+    everyone = grouped_outcomes(name, random, 200_000, 1)[0]
     truth = getattr(everyone, name, None) or metrics.average_precision_score(everyone.targets, everyone.ranking)
 
     def coverage(groups, size, knows_groups):
-        samples = (draw(name, random, groups, size) for _ in range(150))
-        bounds = [measures.interval(name, rows, clusters if knows_groups else None) for rows, clusters in samples]
+        samples = (grouped_outcomes(name, random, groups, size) for _ in range(150))
+        bounds = [
+            measures.confidence_interval(name, rows, clusters if knows_groups else None) for rows, clusters in samples
+        ]
         return np.mean([low < truth < high for low, high in bounds])
 
     assert 0.89 < coverage(300, 1, False) < 0.99
@@ -263,27 +275,30 @@ def test_intervals_cover_the_truth_about_95_times_in_100_only_if_they_know_the_g
 
 @given(st.integers(3, 50))
 def test_few_groups_get_students_interval(groups):
-    outcomes, clusters = draw("rmse", np.random.default_rng(0), groups, 5)
+    outcomes, clusters = grouped_outcomes("rmse", np.random.default_rng(0), groups, 5)
     outcomes.weights[:] = 1
     outcomes.losses[:] += 20 * clusters
     expected = ttest_1samp(outcomes.losses.reshape(groups, 5).mean(axis=1), 0).confidence_interval()
-    low, high = measures.interval("rmse", outcomes, clusters)
+    low, high = measures.confidence_interval("rmse", outcomes, clusters)
     assert np.log(high / low) * 2 * outcomes.loss == pytest.approx(expected.high - expected.low, rel=0.01)
 
 
 @given(st.integers(0, 1000), st.sampled_from([1, 5]), st.floats(0.2, 5))
 def test_reliability_matches_scikit_learn(seed, outputs, scale):
     random = np.random.default_rng(seed)
-    logits, targets = random.normal(0, 2, (200, outputs)), random.integers(max(2, outputs), size=200)
+    logits = random.normal(0, 2, (200, outputs))
+    targets = random.integers(max(2, outputs), size=200)
     if outputs == 1:
-        claimed, came_true = expit(logits[:, 0] * scale), targets
+        claimed = expit(logits[:, 0] * scale)
+        came_true = targets
     else:
-        claimed, came_true = softmax(logits * scale, axis=1).max(axis=1), logits.argmax(axis=1) == targets
+        claimed = softmax(logits * scale, axis=1).max(axis=1)
+        came_true = logits.argmax(axis=1) == targets
     head = (Binary if outputs == 1 else Multiclass)((0.0,) * outputs, 1 / scale)
     found = measures.reliability(head.outcomes(logits, targets, np.ones(200)), None, outputs == 1, calibrated=False)
-    np.testing.assert_allclose([found.observed, found.given], calibration_curve(came_true, claimed, n_bins=10))
+    np.testing.assert_allclose([found.frequency, found.probability], calibration_curve(came_true, claimed, n_bins=10))
     bins = np.digitize(claimed, np.arange(1, 10) / 10)
-    assert found.error == pytest.approx(np.abs(np.bincount(bins, claimed - came_true)).sum() / 200)
+    assert found.expected_calibration_error == pytest.approx(np.abs(np.bincount(bins, claimed - came_true)).sum() / 200)
 
 
 @pytest.mark.parametrize(

@@ -15,34 +15,57 @@ from kerasmlp.settings.options import ReportOptions
 
 @dataclass(frozen=True)
 class Evidence:
+    """A run, and its results on the split that the report describes.
+
+    Attributes:
+        run: The finished run.
+        validation: The outcomes on its validation rows, if it has any. A decision threshold is chosen on these.
+        split: "test", or "validation" if there are no test rows. The fields below are those of this split.
+        outcomes: How the model did on each row, or None if no rows were held out.
+        scores: The scores of those outcomes.
+        clusters: Shape (rows,). Each row's group or period, for a run with `--group` or `--time`.
+        rows: The rows with their features, if they were read.
+        why_no_rows: A sentence for the page, if reading the rows failed.
+    """
+
     run: Run
     validation: Outcomes | None
-    # The rest is of the test rows, or else of the validation rows.
     split: str
     outcomes: Outcomes | None
     scores: Scores
     clusters: np.ndarray | None
-    # The rows themselves, or why they cannot be had.
     rows: Rows | None = None
-    missing: str = ""
+    why_no_rows: str = ""
 
 
-def gather(run: Run, options: ReportOptions) -> Evidence:
-    stored = run.folder.read_held_out()
-    validation, split = stored.get("validation"), "test" if "test" in stored else "validation"
+def gather_evidence(run: Run, options: ReportOptions) -> Evidence:
+    """Score `--test_data` if it is given, and otherwise read the results that training stored."""
+    held_out = run.folder.read_held_out()
+    validation = held_out.get("validation")
     if options.test_data:
         rows = run.read_labelled(options.test_data, options)
         outcomes = run.outcomes(rows)
-        return Evidence(run, validation, "test", outcomes, run.predictor.score(outcomes), rows.read_clusters(), rows)
-    clusters = run.folder.read_clusters().get(split) if run.schema.group or run.schema.time else None
-    evidence = Evidence(run, validation, split, stored.get(split), run.metrics[split], clusters)
-    if not stored or run.schema.source == "sparse":
+        scores = run.predictor.score(outcomes)
+        return Evidence(run, validation, "test", outcomes, scores, rows.read_clusters(), rows)
+
+    split = "test" if "test" in held_out else "validation"
+    clusters = None
+    if run.schema.group or run.schema.time:
+        clusters = run.folder.read_clusters().get(split)
+    evidence = Evidence(run, validation, split, held_out.get(split), run.metrics[split], clusters)
+    if not held_out or run.schema.source == "sparse":
         return evidence
+    return _with_rows(evidence, options.data_dir)
+
+
+def _with_rows(evidence: Evidence, data_dir: str | None) -> Evidence:
+    """Read the run's data again, since its folder keeps no features."""
+    run = evidence.run
     try:
-        dataset = run.reload_dataset(options.data_dir)
+        dataset = run.reload_dataset(data_dir)
     except (UserError, RunError, OSError) as error:
         note(f"Leaving out what needs the examples themselves. {error}")
-        # The error's own words may quote a cell.
-        why = "came from Python" if run.config.train_data == IN_MEMORY else "is gone or has changed"
-        return replace(evidence, missing=f"The run's data {why}.")
-    return replace(evidence, rows=getattr(dataset, split))
+        # The error's message stays off the page, because it may quote a cell of private data.
+        reason = "came from Python" if run.config.train_data == IN_MEMORY else "is gone or has changed"
+        return replace(evidence, why_no_rows=f"The run's data {reason}.")
+    return replace(evidence, rows=dataset.test if evidence.split == "test" else dataset.validation)
