@@ -33,7 +33,8 @@ def train(
             raise UserError("Labels need features in an array or a DataFrame. For a file, name the target column.")
         train_data, target = (train_data, target), None
     given = Given(train_data, validation_data, test_data)
-    names = {f"{name}_data": _name(data) for name, data in given._asdict().items()} | {"target": target}
+    names = {f"{name}_data": _name(getattr(given, name)) for name in ("train", "validation", "test")}
+    names["target"] = target
     if isinstance(first := settings.get("init_from"), Run):
         names["init_from"] = first.model_dir
     with console.quiet(not verbose):

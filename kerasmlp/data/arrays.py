@@ -14,7 +14,7 @@ from kerasmlp.data.pictures import pixels, strokes
 from kerasmlp.data.targets import encode_targets, infer_task
 from kerasmlp.errors import UserError
 from kerasmlp.predictor.rows import WINDOW_BYTES, Rows, spool
-from kerasmlp.predictor.schema import Schema
+from kerasmlp.predictor.schema import Schema, Strokes
 from kerasmlp.settings.config import Config, Reading
 
 STROKES_SAMPLE = 128
@@ -32,6 +32,21 @@ def read_training(source: Any, config: Config) -> tuple[Rows, Rows | None]:
     own_test = read_labelled(test, schema, config) if test and not config.test_data else None
     rows = Rows.whole(schema, _joined(x, schema), encode_targets(y, task, classes, "y"))
     return described(rows, own_test, str(source) if isinstance(source, Path) else "the arrays")
+
+
+def read_stored(source: Any, schema: Schema, config: Config) -> tuple[Rows, Rows | None]:
+    """Return the rows that `read_training` gave when it inferred `schema` from this source."""
+    pair, test_pair = array_files.read_pairs(source) if isinstance(source, Path) else (source, None)
+    x, y = _pair(pair)
+    x = _as_rows(x, schema.input_shape)
+    targets = encode_targets(read_labels(y, x.shape[0], "auto"), schema.task, schema.classes, "y")
+    own_test = read_labelled(test_pair, schema, config) if test_pair and not config.test_data else None
+    return Rows.whole(schema, _joined(x, schema), targets), own_test
+
+
+def measure_strokes(rows: Rows) -> Strokes | None:
+    """Return the form of the rows' strokes, if they are pictures of centred strokes on a plain ground."""
+    return strokes.measure(rows.sample(STROKES_SAMPLE).read_features()) if rows.schema.has_pictures else None
 
 
 def read_labelled(source: Any, schema: Schema, reading: Reading) -> Rows:
@@ -57,8 +72,7 @@ def described(rows: Rows, test: Rows | None, name: str) -> tuple[Rows, Rows | No
     form = "x".join(map(str, schema.input_shape))
     kind = f"pictures of {form}" if schema.source == "pictures" else f"rows of {form} numbers"
     account = (f"Read {len(rows) + len(test or ()):,} {kind} from {printable(name)}.", *schema.account)
-    found = strokes.measure(rows.sample(STROKES_SAMPLE).read_features()) if schema.has_pictures else None
-    schema = dataclasses.replace(schema, account=account, strokes=found)
+    schema = dataclasses.replace(schema, account=account, strokes=measure_strokes(rows))
     return dataclasses.replace(rows, schema=schema), dataclasses.replace(test, schema=schema) if test else None
 
 

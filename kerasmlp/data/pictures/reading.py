@@ -9,6 +9,7 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -56,6 +57,18 @@ def read_training(source: Any, config: Config, name: str = "the list") -> tuple[
     return described(_rows(files, encode_targets(labels, task, classes, target), schema), None, name)
 
 
+def read_stored(source: Any, schema: Schema, reading: Reading) -> tuple[Rows, None]:
+    """Return the rows that `read_training` gave when it inferred `schema` from this source."""
+    files, labels = _labelled(source, "auto", schema.classes)
+    targets = encode_targets(labels, schema.task, schema.classes, _target_name(source, schema.target))
+    # The training pictures define the form of the strokes, so they are never redrawn.
+    return Rows.whole(schema, read_pixels(files, replace(schema, strokes=None)), targets), None
+
+
+def _target_name(source: Any, column: str | None) -> str:
+    return "subfolder" if isinstance(source, Path) else column or "label"
+
+
 def read_labelled(source: Any, schema: Schema, reading: Reading) -> Rows:
     files, labels = _labelled(source, schema.task, schema.classes)
     target = "subfolder" if isinstance(source, Path) else schema.target or "label"
@@ -70,8 +83,13 @@ def read_inputs(source: Any, schema: Schema, reading: Reading, keep: Sequence[st
 
 
 def _rows(files: Sequence[File], targets: np.ndarray, schema: Schema) -> Rows:
+    return Rows.whole(schema, read_pixels(files, schema), targets)
+
+
+def read_pixels(files: Sequence[File], schema: Schema) -> np.ndarray:
+    """Return uint8 pixels of shape (len(files), *schema.input_shape), mapped from a temporary file."""
     chunks = (chunk.values for chunk in _for_model(files, schema))
-    return Rows.whole(schema, spool(chunks, np.uint8, (len(files), *schema.input_shape)), targets)
+    return spool(chunks, np.uint8, (len(files), *schema.input_shape))
 
 
 def _listed(source: Any) -> list[File]:

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,36 +25,76 @@ from kerasmlp.settings.config import Config
 NAME = re.compile(r"(?P<folder>[a-z][a-z0-9_]*)(/\w[\w.-]*)?(:\d+\.[\d*]+\.[\d*]+)?")
 
 
+class Decoded(NamedTuple):
+    """A set as the cache holds it: the training rows, then any test rows."""
+
+    # uint8, of shape (rows, height, width, channels).
+    pixels: np.ndarray
+    # For each row, an int32 index into `classes`.
+    labels: np.ndarray
+    classes: tuple[Label, ...]
+    training_rows: int
+
+    def train_and_test(self, schema: Schema) -> tuple[Rows, Rows | None]:
+        # A schema may have two classes in the other order, since its second is the positive one.
+        labels = self.labels if schema.classes == self.classes else 1 - self.labels
+        rows = Rows.whole(schema, self.pixels, labels)
+        test = rows[self.training_rows :]
+        return rows[: self.training_rows], test if len(test) else None
+
+
 def read_training(config: Config) -> tuple[Rows, Rows | None]:
+    """Return the training rows of the set that `config` names, and its test rows if they have labels."""
     name = config.dataset or "mnist"
-    if not (parts := NAME.fullmatch(name)):
+    decoded = _read_cached(config)
+    classes = decoded.classes
+    task = _task(name, classes, config.task)
+    if task == "binary" or config.positive:
+        training_labels = np.array(classes)[decoded.labels[: decoded.training_rows]]
+        _, classes = infer_task(training_labels, task, "label", config.positive)
+    train, test = decoded.train_and_test(Schema("pictures", decoded.pixels.shape[1:], task, classes))
+    return described(train, test, name)
+
+
+def read_stored(schema: Schema, config: Config) -> tuple[Rows, Rows | None]:
+    """Return the rows that `read_training` gave when it made `schema`."""
+    decoded = _read_cached(config)
+    if decoded.pixels.shape[1:] != schema.input_shape:
+        decoded = _read_cached(config, schema.input_shape)
+    is_swapped = len(schema.classes) == 2 and decoded.classes == schema.classes[::-1]
+    if decoded.classes != schema.classes and not is_swapped:
+        raise UserError(f"The run's data has changed since training: {config.dataset or 'mnist'} has other classes.")
+    return decoded.train_and_test(schema)
+
+
+def needs_download(config: Config) -> bool:
+    """Whether the set is neither bundled, as MNIST is, nor in the data folder."""
+    name = re.split("[/:]", config.dataset or "mnist")[0]
+    return name != "mnist" and not (_data_dir(config) / name).is_dir()
+
+
+def _read_cached(config: Config, shape: tuple[int, ...] | None = None) -> Decoded:
+    """Map the set from the cache, decoding it first if need be. With no `shape`, the decoder chooses one."""
+    name = config.dataset or "mnist"
+    parts = NAME.fullmatch(name)
+    if not parts:
         raise UserError(
             f"--dataset takes a lower-case tfds name, such as fashion_mnist or emnist/letters, not {name!r}. "
             "For your own files, use --train_data."
         )
     data_dir = _data_dir(config)
-    build = functools.partial(_decode_apart, name, data_dir, config.picture_size)
-    with cached(data_dir / parts["folder"], f"{name} {config.picture_size}", build) as folder:
+    size = shape or config.picture_size
+    build = functools.partial(_decode_apart, name, data_dir, size)
+    with cached(data_dir / parts["folder"], f"{name} {size}", build) as folder:
         about = json.loads((folder / "about.json").read_text(encoding="utf-8"))
         labels = np.load(folder / "labels.npy")
-        features = np.memmap(folder / "pixels", np.uint8, "r", shape=(len(labels), *about["shape"]))
-    classes, boundary = _classes(about["classes"]), about["training_rows"]
-    task = _task(name, classes, config.task)
-    if task == "binary" or config.positive:
-        _, ordered = infer_task(np.array(classes)[labels[:boundary]], task, "label", config.positive)
-        labels, classes = labels if ordered == classes else 1 - labels, ordered
-    rows = Rows.whole(Schema("pictures", features.shape[1:], task, classes), features, labels)
-    return described(rows[:boundary], rows[boundary:], name)
+        pixels = np.memmap(folder / "pixels", np.uint8, "r", shape=(len(labels), *about["shape"]))
+    return Decoded(pixels, labels, _classes(about["classes"]), about["training_rows"])
 
 
-def needs_download(config: Config) -> bool:
-    name = re.split("[/:]", config.dataset or "mnist")[0]
-    return name != "mnist" and not (_data_dir(config) / name).is_dir()
-
-
-def _decode_apart(name: str, data_dir: Path, picture_size: int | None, folder: Path) -> None:
+def _decode_apart(name: str, data_dir: Path, size: int | tuple[int, ...] | None, folder: Path) -> None:
     """Run tfds in its own process: it starts TensorFlow, which fixes the devices before a strategy has chosen them."""
-    arguments = json.dumps([name, str(data_dir), picture_size, str(folder)])
+    arguments = json.dumps([name, str(data_dir), size, str(folder)])
     command = [sys.executable, "-P", "-m", "kerasmlp.data.pictures.tfds_decoding", arguments]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "CUDA_VISIBLE_DEVICES": "-1"}
     notes = sys.stderr if console.is_terminal() else subprocess.PIPE

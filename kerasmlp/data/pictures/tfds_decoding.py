@@ -12,7 +12,7 @@ import os
 import struct
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
@@ -55,7 +55,7 @@ def main(arguments: str) -> None:
     os._exit(0)  # Taking TensorFlow down in good order would only keep the run waiting.
 
 
-def decode(name: str, data_dir: Path, picture_size: int | None, folder: Path) -> None:
+def decode(name: str, data_dir: Path, picture_size: int | Sequence[int] | None, folder: Path) -> None:
     """Write `pixels`, `labels.npy` and `about.json` to `folder`: the training rows, then any labelled test rows."""
     builder = _find(name, data_dir)
     keys = _picture_and_label_keys(name, builder.info)
@@ -66,7 +66,10 @@ def decode(name: str, data_dir: Path, picture_size: int | None, folder: Path) ->
         raise UserError(f"{name} has no split named train, only {', '.join(builder.info.splits)}. Choose another set.")
     console.note(f"Decoding {name}; later runs reuse the result.")
     shape = tuple(builder.info.features[keys[0]].shape)
-    if picture_size or None in shape or shape[2:] not in ((1,), (3,)):
+    if isinstance(picture_size, Sequence):
+        shape = tuple(picture_size)
+        known.clear()
+    elif picture_size or None in shape or shape[2:] not in ((1,), (3,)):
         sample = itertools.islice(_labelled(builder, "train", keys), SHAPE_SAMPLE)
         shape = pixels.choose_shape([io.BytesIO(picture) for picture, _ in sample], picture_size)
         known.clear()

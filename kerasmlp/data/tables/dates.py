@@ -75,19 +75,36 @@ def read_dates(table: Table, index: int, column: Column | None, advice: str = ""
     else:
         texts, codes = distinct(cells)
         column = _settle_form(table, index, column, texts, codes)
-        parsed = [parse_date(text, column.date_order, column.first_year) for text in texts]
-        for code, text in enumerate(texts):
-            if parsed[code] is None and text.casefold() not in NO_VALUE:
-                which = f" in the order {column.date_order} (see --date_order)" if is_date(text) else ""
-                problem = f"which is not a date{which}. Write it like 2024-01-31 or empty the cell{advice}."
-                raise table.cell_error(index, (codes == code).argmax(), problem)
-        days = np.array([(time.replace(tzinfo=None) - EPOCH) / DAY if time else np.nan for time in parsed])[codes]
-        shifts = [time.utcoffset() if time else None for time in parsed]
-        offsets = np.array([np.nan if shift is None else shift / DAY for shift in shifts])[codes]
+        days, offsets = _parse_cells(table, index, column, texts, codes, advice)
     if is_new:
         zone = getattr(cells.type, "tz", None) or table.reading.time_zone or _shown_zone(offsets)
         column = replace(column, zone=zone)
     return _in_utc(table, index, column.zone, days, offsets), column
+
+
+def read_stored_dates(table: Table, index: int, column: Column) -> np.ndarray:
+    """Return days in UTC, NaN where missing, read in the order and century of `column` whatever the cells suggest."""
+    cells = table.columns[index]
+    if (days := _plain_dates(cells)) is not None:
+        offsets = np.full(len(days), np.nan)
+    else:
+        days, offsets = _parse_cells(table, index, column, *distinct(cells))
+    return _in_utc(table, index, column.zone, days, offsets)
+
+
+def _parse_cells(
+    table: Table, index: int, column: Column, texts: list[str], codes: np.ndarray, advice: str = ""
+) -> tuple[np.ndarray, np.ndarray]:
+    parsed = [parse_date(text, column.date_order, column.first_year) for text in texts]
+    for code, text in enumerate(texts):
+        if parsed[code] is None and text.casefold() not in NO_VALUE:
+            which = f" in the order {column.date_order} (see --date_order)" if is_date(text) else ""
+            problem = f"which is not a date{which}. Write it like 2024-01-31 or empty the cell{advice}."
+            raise table.cell_error(index, (codes == code).argmax(), problem)
+    days = np.array([(time.replace(tzinfo=None) - EPOCH) / DAY if time else np.nan for time in parsed])[codes]
+    shifts = [time.utcoffset() if time else None for time in parsed]
+    offsets = np.array([np.nan if shift is None else shift / DAY for shift in shifts])[codes]
+    return days, offsets
 
 
 def _plain_dates(cells: pa.Array) -> np.ndarray | None:

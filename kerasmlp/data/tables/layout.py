@@ -29,6 +29,7 @@ class Expected:
 
     names: frozenset[str] = frozenset()
     levels: frozenset[str] = frozenset()
+    delimiter: str = ""
 
     def named_in(self, cells: list[str]) -> bool:
         return 0 < len(self.names) <= len(cells) and self.names <= set(map(fold, cells))
@@ -83,7 +84,9 @@ def find_delimiter(lines: list[str], expected: Expected) -> tuple[str, list[Row]
         named = any(len(row.cells) == width and expected.named_in(row.cells) for row in rows[:TITLE_ROWS])
         share = widths[width] / max(1, len(rows))
         splits = width > 1 and (delimiter != " " or (share > 0.9 and (named or width > 2)))
-        scored.append(((named, splits and delimiter != " ", splits, len(rows) > 1, share), (delimiter, rows, width)))
+        is_expected = delimiter == expected.delimiter and width > 1
+        score = (named, is_expected, splits and delimiter != " ", splits, len(rows) > 1, share)
+        scored.append((score, (delimiter, rows, width)))
     return max(scored, key=lambda pair: pair[0])[1]
 
 

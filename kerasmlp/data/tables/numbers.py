@@ -106,12 +106,26 @@ def read_numbers(
     return numbers, column if decimal == column.decimal else replace(column, decimal=decimal)
 
 
-def _spelled_numbers(table: Table, index: int, column: Column, advice: str) -> tuple[np.ndarray, str]:
+def read_stored_numbers(table: Table, index: int, column: Column) -> np.ndarray:
+    """Return float64, NaN where missing, read with the decimal mark of `column` whatever the cells suggest."""
+    numbers = plain_numbers(table, index, column.decimal)
+    if numbers is None:
+        numbers = _parse_cells(table, index, _trimmed(table, index, column.unit), column.decimal or "point")
+    return numbers
+
+
+def _trimmed(table: Table, index: int, unit: str) -> pa.Array:
     cells = pc.utf8_trim_whitespace(to_text(table.columns[index]))
-    if column.unit:
-        cells = pc.replace_substring_regex(cells, rf"\s*\Q{column.unit}\E$", "")
-    settled = _decimal(table, index, cells, column.decimal)
-    decimal = settled or "point"
+    return pc.replace_substring_regex(cells, rf"\s*\Q{unit}\E$", "") if unit else cells
+
+
+def _spelled_numbers(table: Table, index: int, column: Column, advice: str) -> tuple[np.ndarray, str]:
+    cells = _trimmed(table, index, column.unit)
+    decimal = _decimal(table, index, cells, column.decimal)
+    return _parse_cells(table, index, cells, decimal or "point", advice), decimal
+
+
+def _parse_cells(table: Table, index: int, cells: pa.Array, decimal: str, advice: str = "") -> np.ndarray:
     simple = pc.match_substring_regex(cells, f"^{PLAIN.format(MARKS[decimal])}$")
     numbers = np.empty(len(cells))
     numbers[to_numpy(simple)] = to_floats(pc.replace_substring(cells.filter(simple), ",", "."))
@@ -124,7 +138,7 @@ def _spelled_numbers(table: Table, index: int, column: Column, advice: str) -> t
         problem = f"which is not a number{mark}. Correct or empty the cell{advice}."
         raise table.cell_error(index, rest[(codes == bad).argmax()], problem)
     numbers[rest] = np.array(parsed, np.float64)[codes]
-    return numbers, settled
+    return numbers
 
 
 def _decimal(table: Table, index: int, cells: pa.Array, assumed: str) -> str:

@@ -12,6 +12,7 @@ from kerasmlp.data.tables.cells import distinct, is_text
 from kerasmlp.data.tables.layout import Expected
 from kerasmlp.data.tables.matching import find_kept, read_all
 from kerasmlp.data.tables.opening import read_whole
+from kerasmlp.data.tables.stored import open_stored, read_stored_roles
 from kerasmlp.data.tables.table import Table, fold
 from kerasmlp.errors import UserError
 from kerasmlp.predictor.rows import Rows
@@ -32,6 +33,20 @@ def as_pictures(path: Any, table: Table, index: int, listed: Rows, config: Confi
     kept = ("classes", "target", "file_columns", "other_columns", "delimiter", "weights", "group", "time")
     schema = replace(read.schema, **{name: getattr(schema, name) for name in kept})
     return replace(listed, schema=schema, values=read.values)
+
+
+def read_stored(source: Any, schema: Schema, config: Config) -> tuple[Rows, None]:
+    """Return the rows that `as_pictures` gave when it inferred `schema` from this list."""
+    path, labels = source if isinstance(source, tuple) else (source, None)
+    table = open_stored(path, schema, config)
+    fields, rows = read_stored_roles(table, schema, labels)
+    named_by_flags = (schema.target, schema.weights, schema.group, schema.time, *config.ignore)
+    taken = {table.find_typed(name) for name in named_by_flags if name}
+    listing = [index for index in range(len(table.names)) if index not in taken and lists_pictures(table, index)]
+    if not listing:
+        raise UserError(f"The run's data has changed since training: {table.title} lists no pictures.")
+    values = reader("pictures").read_pixels(_files(path, table, listing[0], rows), replace(schema, strokes=None))
+    return Rows.whole(schema, values, **fields), None
 
 
 def read_labelled(path: Any, schema: Schema, reading: Reading) -> Rows:

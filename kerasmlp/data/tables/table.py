@@ -1,5 +1,6 @@
 """Rows of named cells, whatever they came from, and how to point the user at one of them."""
 
+import re
 import shlex
 import unicodedata
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from kerasmlp.settings.config import Reading
 from kerasmlp.settings.spec import as_text
 
 MAX_COLUMNS = 20_000
+POSITION = re.compile(r"-?[0-9]+")
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,13 @@ class Table:
         if len(found) > 1:
             raise UserError(f"{self.title} has duplicate column names: {len(found)} are called {name!r}. Rename them.")
         return found[0] if found else None
+
+    def find_typed(self, typed: str) -> int | None:
+        """Return the position of the column that a flag gives by its name, or else by a position such as -1."""
+        index, width = self.find(typed), len(self.names)
+        if index is None and POSITION.fullmatch(typed) and -width <= int(typed) < width:
+            return int(typed) % width
+        return index
 
     def without_empty_end(self) -> "Table":
         """Drop the nameless, empty columns that delimiters at the ends of lines make."""

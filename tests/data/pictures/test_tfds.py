@@ -7,11 +7,13 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import tensorflow_datasets
 
+from kerasmlp.data.dataset import load, load_stored
 from kerasmlp.data.pictures import tfds, tfds_decoding
 from kerasmlp.data.pictures.cache import cached
 from kerasmlp.errors import UserError
@@ -231,3 +233,17 @@ def test_the_positive_class_may_be_chosen(tmp_path, decodings):
     data, _ = tfds.read_training(Config(dataset="tiny", data_dir=tmp_path / "data", positive="cat"))
     assert data.schema.classes == ("dog", "cat")
     assert [(picture, 1 - label) for picture, label in contents(data)] == expected(0, 30)
+
+
+def test_a_stored_run_keeps_its_picture_size_and_order_of_classes(tmp_path, decodings, monkeypatch):
+    varied = [(np.full((5 + index, 9, 3), (200, 10, index), np.uint8), index % 2) for index in range(40)]
+    config = prepare(tmp_path / "data", {"train": varied[:30], "test": varied[30:]}, (None, None, 3))
+    trained = load(replace(config, positive="cat"))
+    assert load_stored(config, trained.schema, trained.splits).fingerprint == trained.fingerprint
+    assert len(decodings) == 1
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "empty cache"))
+    monkeypatch.setattr(tfds_decoding.pixels, "DEFAULT_PICTURE_SIZE", 16)
+    assert load(config).schema.input_shape == (16, 16, 3)
+    assert load_stored(config, trained.schema, trained.splits).fingerprint == trained.fingerprint
+    with pytest.raises(UserError, match="data has changed"):
+        load_stored(config, replace(trained.schema, classes=("cat", "cow")), trained.splits)
