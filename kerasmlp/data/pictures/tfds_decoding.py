@@ -1,9 +1,10 @@
-"""Has tensorflow-datasets prepare a set, and decodes its records into the files of the cache.
+"""A program that has tensorflow-datasets prepare a set, and decodes its records into the files of the cache.
 
-This is a program, which `tfds.py` starts. It shows what is on standard output, and keeps standard error for a crash.
+`tfds.py` starts it, shows the user its standard output, and keeps its standard error in case it crashes.
 """
 
 import functools
+import gc
 import inspect
 import io
 import itertools
@@ -13,85 +14,95 @@ import struct
 import sys
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from contextlib import nullcontext, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
-from typing import Any
-from unittest import mock
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 import tensorflow_datasets as tfds
 from absl import logging
 from filelock import FileLock
-from tensorflow_datasets.core.download import downloader
 from tqdm import tqdm
 
 from kerasmlp import console
-from kerasmlp.data.pictures import pixels
+from kerasmlp.data.pictures import download_watchdog, pixels
 from kerasmlp.errors import UserError, suggest
 
 MNIST_ARCHIVES = Path(__file__).parents[1] / "mnist"
-TIMEOUT_SECONDS = 10.0
-SHAPE_SAMPLE = 1000
 MNIST_SHAPE = (28, 28, 1)
-MNIST_PICTURES = 70_000
-# Shown on a terminal only. Without a size, tqdm draws nothing on one that reports none.
+SHAPE_SAMPLE_PICTURES = 1000
+# Bars are shown on a terminal only. Without a size, tqdm draws nothing on a terminal that reports none.
 progress = functools.partial(tqdm, leave=False, disable=None, ncols=72, nrows=24)
 
 
+class FeatureKeys(NamedTuple):
+    """The names under which a set's records hold the picture and the label."""
+
+    picture: str
+    label: str
+
+
 def main(arguments: str) -> None:
-    name, data_dir, picture_size, folder = json.loads(arguments)
-    # tfds has no settings for these: it would try ten times, and wait for ever on a silent server.
-    downloader.MAX_RETRIES = 1
-    downloader._open_with_requests = functools.partial(downloader._open_with_requests, timeout=TIMEOUT_SECONDS)
+    """Run `decode` on its arguments, given as a JSON list. A `UserError` is written to the file `refusal`."""
+    name, data_dir, size, folder = json.loads(arguments)
+    # The collector would otherwise keep walking through the objects that importing TensorFlow made.
+    gc.freeze()
     logging.set_verbosity(logging.ERROR)
-    tfds.display_progress_bar(sys.stdout.isatty() and name != "mnist")  # Its bars would not know MNIST's size.
+    # tfds's own bars would not know MNIST's size.
+    tfds.display_progress_bar(sys.stdout.isatty() and name != "mnist")
     try:
         with redirect_stderr(sys.stdout):
-            decode(name, Path(data_dir), picture_size, Path(folder))
+            decode(name, Path(data_dir), size, Path(folder))
     except UserError as error:
         Path(folder, "refusal").write_text(str(error), encoding="utf-8")
         os._exit(2)  # A normal exit would wait for the downloads that are still queued.
-    os._exit(0)  # Taking TensorFlow down in good order would only keep the run waiting.
+    os._exit(0)  # A normal exit would keep the run waiting while TensorFlow shuts down.
 
 
-def decode(name: str, data_dir: Path, picture_size: int | Sequence[int] | None, folder: Path) -> None:
-    """Write `pixels`, `labels.npy` and `about.json` to `folder`: the training rows, then any labelled test rows."""
-    builder = _find(name, data_dir)
-    keys = _picture_and_label_keys(name, builder.info)
-    known: dict[bytes, bytes] = {}
+def decode(name: str, data_dir: Path, size: int | Sequence[int] | None, folder: Path) -> None:
+    """Write `pixels`, `labels.npy` and `about.json`: the training rows, then any labelled test rows.
+
+    Args:
+        name: The set, as name[/config][:version].
+        data_dir: Where tfds keeps its sets.
+        size: The side of a square to scale to, a whole shape (height, width, channels), or None to choose one.
+        folder: Where to write the files.
+    """
+    builder = _find_builder(name, data_dir)
+    keys = _feature_keys(name, builder.info)
+    pixels_by_png: dict[bytes, bytes] = {}
     if not builder.is_prepared():
-        builder = _prepare(name, data_dir, known)
+        builder = _prepare(name, data_dir, pixels_by_png)
     if "train" not in builder.info.splits:
         raise UserError(f"{name} has no split named train, only {', '.join(builder.info.splits)}. Choose another set.")
     console.note(f"Decoding {name}; later runs reuse the result.")
-    shape = tuple(builder.info.features[keys[0]].shape)
-    if isinstance(picture_size, Sequence):
-        shape = tuple(picture_size)
-        known.clear()
-    elif picture_size or None in shape or shape[2:] not in ((1,), (3,)):
-        sample = itertools.islice(_labelled(builder, "train", keys), SHAPE_SAMPLE)
-        shape = pixels.choose_shape([io.BytesIO(picture) for picture, _ in sample], picture_size)
-        known.clear()
-    labels: list[int] = []
+    shape = _choose_shape(builder, keys, size)
+    if shape != MNIST_SHAPE:
+        pixels_by_png.clear()
+
     with (folder / "pixels").open("wb") as file:
-        for split in ("train", "test", "validation"):
-            total = builder.info.splits[split].num_examples if split in builder.info.splits else 0
-            for picture, label in progress(_labelled(builder, split, keys), split, total):
-                file.write(known.get(picture) or pixels.read(io.BytesIO(picture), shape).tobytes())
+
+        def write_split(split: str) -> list[int]:
+            if split not in builder.info.splits:
+                return []
+            labels = []
+            total = builder.info.splits[split].num_examples
+            for picture, label in progress(_labelled_pictures(builder, split, keys), split, total):
+                file.write(pixels_by_png.get(picture) or pixels.read(io.BytesIO(picture), shape).tobytes())
                 labels.append(label)
-            if split == "train":
-                training_rows = len(labels)
-            elif len(labels) > training_rows:
-                break
-    if not training_rows:
+            return labels
+
+        training_labels = write_split("train")
+        test_labels = write_split("test") or write_split("validation")
+    if not training_labels:
         raise UserError(f"{name} has no labelled training pictures. Choose another set.")
-    np.save(folder / "labels.npy", np.array(labels, np.int32))
-    about = {"shape": shape, "classes": builder.info.features[keys[1]].names, "training_rows": training_rows}
+    np.save(folder / "labels.npy", np.array(training_labels + test_labels, np.int32))
+    about = {"shape": shape, "classes": builder.info.features[keys.label].names, "training_rows": len(training_labels)}
     (folder / "about.json").write_text(json.dumps(about), encoding="utf-8")
 
 
-def _find(name: str, data_dir: Path) -> Any:
+def _find_builder(name: str, data_dir: Path) -> Any:
     try:
         return tfds.builder(name, data_dir=data_dir)
     except tfds.core.registered.DatasetNotFoundError:
@@ -101,24 +112,39 @@ def _find(name: str, data_dir: Path) -> Any:
         raise UserError(f"Cannot open {name} in {data_dir}: {_first_line(error)}") from error
 
 
-def _picture_and_label_keys(name: str, info: Any) -> tuple[str, str]:
+def _feature_keys(name: str, info: Any) -> FeatureKeys:
     features = dict(info.features.items()) if isinstance(info.features, tfds.features.FeaturesDict) else {}
     pictures = [key for key, feature in features.items() if type(feature) is tfds.features.Image]
     labels = [key for key, feature in features.items() if isinstance(feature, tfds.features.ClassLabel)]
     pairs = list(itertools.product(pictures, labels))
-    for pair in (info.supervised_keys, ("image", "label"), pairs[0] if len(pairs) == 1 else None):
-        if pair in pairs:
-            return pair
+    for preferred in (info.supervised_keys, ("image", "label")):
+        if preferred in pairs:
+            return FeatureKeys(*preferred)
+    if len(pairs) == 1:
+        return FeatureKeys(*pairs[0])
     raise UserError(f"{name} is not an image classification set. Choose one such as fashion_mnist.")
 
 
-def _prepare(name: str, data_dir: Path, known: dict[bytes, bytes]) -> Any:
+def _choose_shape(builder: Any, keys: FeatureKeys, size: int | Sequence[int] | None) -> tuple[int, ...]:
+    if isinstance(size, Sequence):
+        return tuple(size)
+    declared = tuple(builder.info.features[keys.picture].shape)
+    if not size and None not in declared and declared[2:] in ((1,), (3,)):
+        return declared
+    sample = itertools.islice(_labelled_pictures(builder, "train", keys), SHAPE_SAMPLE_PICTURES)
+    return pixels.choose_shape([io.BytesIO(picture) for picture, _ in sample], size)
+
+
+def _prepare(name: str, data_dir: Path, pixels_by_png: dict[bytes, bytes]) -> Any:
+    """Have tfds download the set and write its records, and return its builder."""
     try:
         data_dir.mkdir(parents=True, exist_ok=True)
         with FileLock(data_dir / ".kerasmlp.lock"):
-            builder = _find(name, data_dir)  # Again, since another run may have prepared it meanwhile.
+            # Another run may have prepared the set while this one waited for the lock.
+            builder = _find_builder(name, data_dir)
             if not builder.is_prepared():
-                _download_and_prepare(builder, known)
+                builder = _with_quick_encoding(builder, data_dir, pixels_by_png)
+                _download_and_prepare(builder, data_dir)
     except UserError:
         raise
     except OSError as error:
@@ -126,17 +152,18 @@ def _prepare(name: str, data_dir: Path, known: dict[bytes, bytes]) -> Any:
     return builder
 
 
-def _download_and_prepare(builder: Any, known: dict[bytes, bytes]) -> None:
+def _download_and_prepare(builder: Any, data_dir: Path) -> None:
     # Other sets have archives of the same names, so only MNIST may see the bundled ones.
     archives = MNIST_ARCHIVES if builder.name == "mnist" else None
     origin = "the bundled archives" if archives else f"a download ({builder.info.download_size})"
     console.note(f"Preparing {builder.name} in {builder.data_dir}, once, from {origin}.")
     with suppress(FileNotFoundError):
         Path(builder.data_dir).rmdir()  # tfds would take an empty folder for a prepared set.
+    download_dir = data_dir / "downloads"
+    config = tfds.download.DownloadConfig(manual_dir=archives, try_download_gcs=False)
     try:
-        with redirect_stdout(io.StringIO()), _encoding_quickly(builder, known):
-            config = tfds.download.DownloadConfig(manual_dir=archives, try_download_gcs=False)
-            builder.download_and_prepare(download_config=config)
+        with redirect_stdout(io.StringIO()), nullcontext() if archives else download_watchdog.watching(download_dir):
+            builder.download_and_prepare(download_dir=download_dir, download_config=config)
     except Exception as error:  # Each set runs its own code, which may raise anything.
         raise UserError(
             f"Could not download and prepare {builder.name}: {_first_line(error)}. Check the network and HTTPS_PROXY, "
@@ -144,60 +171,70 @@ def _download_and_prepare(builder: Any, known: dict[bytes, bytes]) -> None:
         ) from error
 
 
-@contextmanager
-def _encoding_quickly(builder: Any, known: dict[bytes, bytes]) -> Iterator[None]:
-    """Encode the records of a set like MNIST directly, and keep each PNG's pixels in `known` to save decoding it.
+def _with_quick_encoding(builder: Any, data_dir: Path, pixels_by_png: dict[bytes, bytes]) -> Any:
+    """For a set like MNIST, return a builder that hands tfds its pictures as PNG files. Others are returned as is.
 
-    tfds's general encoders spend most of their time on checks and dispatch when pictures are so small.
+    tfds would run a TensorFlow op for each picture, which takes far longer than compressing one so small. Each
+    picture's pixels are also kept in `pixels_by_png`, which saves decoding them again.
     """
     features = builder.info.features
-    if set(features.keys()) != {"image", "label"} or tuple(features["image"].shape) != MNIST_SHAPE:
-        yield
-        return
-    general = features["image"].encode_example
+    is_like_mnist = set(features.keys()) == {"image", "label"} and tuple(features["image"].shape) == MNIST_SHAPE
+    if not is_like_mnist or not inspect.isgeneratorfunction(getattr(builder, "_generate_examples", None)):
+        return builder
 
-    def encode(picture: Any) -> bytes:
-        if not (isinstance(picture, np.ndarray) and (picture.shape, picture.dtype) == (MNIST_SHAPE, np.uint8)):
-            return general(picture)
-        png = _grey_png(picture[..., 0])
-        known[png] = picture.tobytes()
-        return png
+    class QuickBuilder(type(builder), skip_registration=True):  # type: ignore[misc,call-arg]
+        # tfds finds a set's folder and the checksums of its archives by these three.
+        __module__ = type(builder).__module__
+        name = builder.name
+        pkg_dir_path = builder.pkg_dir_path
 
-    def serialize(_: Any, example: dict[str, Any]) -> bytes:
-        bar.update()
-        record = tf.train.Example()
-        record.features.feature["image"].bytes_list.value.append(example["image"])
-        record.features.feature["label"].int64_list.value.append(int(example["label"]))
-        return record.SerializeToString()
+        def _generate_examples(self, *args: Any, **kwargs: Any) -> Iterator[tuple[Any, dict[str, Any]]]:
+            examples = super()._generate_examples(*args, **kwargs)
+            if self.name == "mnist":
+                examples = progress(examples, "Preparing", kwargs.get("num_examples"))
+            for key, example in examples:
+                picture = example["image"]
+                if isinstance(picture, np.ndarray) and picture.shape == MNIST_SHAPE and picture.dtype == np.uint8:
+                    png = _grey_png(picture[..., 0])
+                    pixels_by_png[png] = picture.tobytes()
+                    example = {**example, "image": png}
+                yield key, example
 
-    with (
-        progress(desc="Preparing", total=MNIST_PICTURES, disable=builder.name != "mnist" or None) as bar,
-        mock.patch.object(features["image"], "encode_example", encode),
-        mock.patch.object(tfds.core.example_serializer.ExampleSerializer, "serialize_example", serialize),
-    ):
-        yield
+    return QuickBuilder(data_dir=data_dir, config=builder.builder_config, version=builder.version)
 
 
 def _grey_png(levels: np.ndarray) -> bytes:
+    """Encode uint8 levels of shape (height, width) as a PNG file."""
     height, width = levels.shape
-    lines = np.zeros((height, 1 + width), np.uint8)  # Each starts with its filter: none.
+    # Each line starts with the number of its filter, where 0 is none.
+    lines = np.zeros((height, 1 + width), np.uint8)
     lines[:, 1:] = levels
-    packer = zlib.compressobj(1, wbits=10, memLevel=4, strategy=zlib.Z_RLE)
+    # For a small picture, setting up zlib's default window would take longer than the compression.
+    compressor = zlib.compressobj(1, wbits=10, memLevel=4, strategy=zlib.Z_RLE)
+    compressed = compressor.compress(lines.data) + compressor.flush()
+    start, end = _png_frame(width, height)
+    return start + _png_chunk(b"IDAT", compressed) + end
+
+
+@functools.cache
+def _png_frame(width: int, height: int) -> tuple[bytes, bytes]:
+    """Return what comes before and after the pixels in an 8-bit grey PNG file of this size."""
     header = struct.pack(">IIB4x", width, height, 8)
-    chunks = (b"IHDR" + header, b"IDAT" + packer.compress(lines.data) + packer.flush(), b"IEND")
-    framed = (struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks)
-    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+    return b"\x89PNG\r\n\x1a\n" + _png_chunk(b"IHDR", header), _png_chunk(b"IEND", b"")
 
 
-def _labelled(builder: Any, split: str, keys: tuple[str, str]) -> Iterator[tuple[bytes, int]]:
-    """Yield each encoded picture and its label. tfds marks a withheld label as -1."""
-    if split not in builder.info.splits:
-        return
+def _png_chunk(tag: bytes, content: bytes) -> bytes:
+    return struct.pack(">I", len(content)) + tag + content + struct.pack(">I", zlib.crc32(tag + content))
+
+
+def _labelled_pictures(builder: Any, split: str, keys: FeatureKeys) -> Iterator[tuple[bytes, int]]:
+    """Yield each encoded picture and its label, passing over those whose label is withheld as -1."""
     try:
         for record in _records(builder, split):
             fields = tf.train.Example.FromString(record).features.feature
-            if (label := fields[keys[1]].int64_list.value[0]) >= 0:
-                yield fields[keys[0]].bytes_list.value[0], label
+            label = fields[keys.label].int64_list.value[0]
+            if label >= 0:
+                yield fields[keys.picture].bytes_list.value[0], label
     except tf.errors.OpError as error:
         raise UserError(
             f"{builder.data_dir} is damaged: {error.message}. Delete it to have it prepared again."

@@ -1,11 +1,13 @@
 """tensorflow-datasets sets, with small builders of our own and a loopback server."""
 
 import json
+import os
 import shutil
 import socket
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -14,7 +16,7 @@ import pytest
 import tensorflow_datasets
 
 from kerasmlp.data.dataset import load, load_stored
-from kerasmlp.data.pictures import tfds, tfds_decoding
+from kerasmlp.data.pictures import download_watchdog, tfds, tfds_decoding
 from kerasmlp.data.pictures.cache import cached
 from kerasmlp.errors import UserError
 from kerasmlp.settings.config import Config
@@ -24,7 +26,7 @@ PIXELS = np.random.default_rng(0).integers(0, 256, (40, 6, 5, 1), dtype=np.uint8
 DOWNLOADING_PROGRAM = """
 import sys
 import tensorflow_datasets as tfds
-from kerasmlp.data.pictures import tfds_decoding
+from kerasmlp.data.pictures import download_watchdog, tfds_decoding
 
 class Remote(tfds.core.GeneratorBasedBuilder):
     VERSION = "1.0.0"
@@ -36,7 +38,7 @@ class Remote(tfds.core.GeneratorBasedBuilder):
     def _generate_examples(self, path):
         yield from ()
 
-tfds_decoding.TIMEOUT_SECONDS = 0.2
+download_watchdog.CHECK_INTERVAL_SECONDS = 0.1
 tfds_decoding.main(sys.argv[2])
 """
 
@@ -202,23 +204,41 @@ def test_a_refusal_comes_back_from_the_decoding_process(tmp_path):
         tfds.read_training(Config(data_dir=tmp_path / "file" / "data"))
 
 
-def test_a_server_that_never_answers_ends_in_advice(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("listens", "cause"), [(True, "timed out"), (False, "refused")])
+def test_a_server_that_never_answers_ends_in_advice(tmp_path, monkeypatch, listens, cause):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
     (tmp_path / "remote.py").write_text(DOWNLOADING_PROGRAM)
     (tmp_path / "data" / "remote" / "1.0.0").mkdir(parents=True)  # An empty folder is not a prepared set.
-    with socket.create_server(("127.0.0.1", 0)) as server:
+    with socket.socket() as server:
+        server.bind(("127.0.0.1", 0))
+        if listens:
+            server.listen()
         url = f"http://127.0.0.1:{server.getsockname()[1]}/data.zip"
         arguments = json.dumps(["remote", str(tmp_path / "data"), None, str(tmp_path)])
-        subprocess.run([sys.executable, tmp_path / "remote.py", url, arguments], capture_output=True, timeout=120)
+        subprocess.run([sys.executable, tmp_path / "remote.py", url, arguments], capture_output=True, timeout=60)
     refusal = (tmp_path / "refusal").read_text()
-    assert "timed out" in refusal and "--data_dir" in refusal
+    assert cause in refusal and "--data_dir" in refusal
+
+
+def test_a_slow_download_and_long_work_are_not_taken_for_silence(tmp_path, monkeypatch):
+    monkeypatch.setattr(download_watchdog, "CHECK_INTERVAL_SECONDS", 0.02)
+    with download_watchdog.watching(tmp_path):
+        for size in range(20):
+            (tmp_path / "part").write_bytes(bytes(size))
+            time.sleep(0.04)
+        busy_until = time.monotonic() + 0.8
+        while time.monotonic() < busy_until:
+            pass
+        with pytest.raises(TimeoutError):
+            time.sleep(30)
 
 
 def test_the_quick_encoder_leaves_the_set_that_tfds_would(tmp_path, decodings, monkeypatch):
     pictures = np.random.default_rng(0).integers(0, 256, (30, 28, 28, 1), dtype=np.uint8)
     splits = {"train": [(picture, index % 2) for index, picture in enumerate(pictures)]}
     usual, _ = tfds.read_training(prepare(tmp_path / "usual", splits, (28, 28, 1)))
-    monkeypatch.setattr(tfds_decoding, "_find", prepare(tmp_path / "quick", splits, (28, 28, 1), ready=False))
+    monkeypatch.setattr(tfds_decoding, "_find_builder", prepare(tmp_path / "quick", splits, (28, 28, 1), ready=False))
     monkeypatch.delattr(tfds_decoding.pixels, "read")
     quick, _ = tfds.read_training(Config(dataset="tiny", data_dir=tmp_path / "quick"))
     np.testing.assert_array_equal(quick.read_features(), usual.read_features())
