@@ -45,8 +45,9 @@ class Earlier(NamedTuple):
             return sources.read_labelled(source, schema, config), None
         # These sources describe their own pixels, whereas `schema` describes those of the earlier run.
         rows, own_test = sources.read_stored(source, replace(schema, pixel_range=None, file_columns=()), config)
-        strokes = sources.reader("arrays").measure_strokes(rows)
-        return replace(rows, schema=replace(rows.schema, strokes=strokes)), own_test
+        from kerasmlp.data.description import measure_strokes  # Pillow is slow to import.
+
+        return replace(rows, schema=replace(rows.schema, strokes=measure_strokes(rows))), own_test
 
     def keep_folds(self, splits: Splits, rows: Rows, hashes: np.ndarray) -> Splits:
         """Return `splits`, changed so that the rows that the earlier run used keep their folds."""

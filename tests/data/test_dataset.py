@@ -123,7 +123,7 @@ def as_earlier(dataset):
 def test_a_table_is_read_again_with_no_guess(tmp_path, reload, settings):
     path = tmp_path / "orders.csv"
     path.write_text("Orders of the year\n\n" + orders().to_csv(sep=";", decimal=",", index=False) + ";" * 8 + "\n")
-    guesses = [(numbers, "_shown_decimal"), (dates, "_settle_form"), (layout, "_is_header")]
+    guesses = [(numbers, "_shown_decimal"), (dates, "_infer_order_and_century"), (layout, "_is_header")]
     reload(Config(train_data=path, **settings), guesses=guesses)
 
 

@@ -1,4 +1,8 @@
-"""Arrays on disk: public sets in the user's cache folder, checked before each use."""
+"""Decoded public data sets in the user's cache folder.
+
+Each entry has a *seal*: a file, written last, that lists the sizes and times of the source's files and of the entry's
+own. An entry whose seal is missing or no longer true is built again.
+"""
 
 import hashlib
 import os
@@ -17,7 +21,13 @@ FORMAT_VERSION = 2
 
 @contextmanager
 def cached(source: Path, variant: str, build: Callable[[Path], None]) -> Iterator[Path]:
-    """Yield a folder of the files that `build` writes, built again if they or the files under `source` changed."""
+    """Yield a folder of decoded files, building them first if they or their source have changed.
+
+    Args:
+        source: The folder that the files are decoded from.
+        variant: What else they depend on, such as the picture size.
+        build: Writes the files into the empty folder that it is given.
+    """
     root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kerasmlp"
     entry = root / hashlib.sha256(repr((str(source), variant, FORMAT_VERSION)).encode()).hexdigest()[:20]
     if not _make_writable_folder(root):
@@ -30,7 +40,7 @@ def cached(source: Path, variant: str, build: Callable[[Path], None]) -> Iterato
         folder = entry / "arrays"
         seal = folder / "seal"
         if not (seal.is_file() and seal.read_bytes() == _seal(source, folder)):
-            # New files, never rewritten ones: another run may have the old ones mapped.
+            # The old files are deleted and not overwritten, since another run may have them mapped.
             shutil.rmtree(entry, ignore_errors=True)
             folder.mkdir(parents=True)
             build(folder)
@@ -50,7 +60,7 @@ def _make_writable_folder(folder: Path) -> bool:
 
 
 def _seal(source: Path, folder: Path) -> bytes:
-    """Sum up the files by their sizes and times. No write to a cached file can leave its ctime as it was."""
+    """List the files' sizes and times. The cached ones go by ctime, which no write can leave as it was."""
     given = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in source.rglob("*") if file.is_file()]
     built = [
         (file.name, file.stat().st_size, file.stat().st_ctime_ns) for file in folder.iterdir() if file.name != "seal"

@@ -34,7 +34,7 @@ class Watchdog(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         """Take note of a connection that keeps failing. urllib3 logs each retry with its `Retry` object."""
         for argument in record.args or ():
-            tries = getattr(argument, "history", ())
+            tries = getattr(argument, "history", [])
             if len(tries) >= MAX_FAILED_TRIES:
                 self.connection_error = tries[-1].error
 
@@ -77,6 +77,8 @@ def watching(download_dir: Path) -> Iterator[None]:
     try:
         yield
     finally:
+        # The handler goes first, or a last alarm could set the timer again.
+        signal.signal(signal.SIGALRM, signal.SIG_IGN)
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous_handler)
         logger.setLevel(previous_level)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kerasmlp import console
-from kerasmlp.data.arrays import described
+from kerasmlp.data.description import describe
 from kerasmlp.data.pictures.cache import cached
 from kerasmlp.data.targets import infer_task
 from kerasmlp.errors import RunError, UserError
@@ -23,6 +23,14 @@ from kerasmlp.settings.config import Config
 
 # name[/config][:version]. Names with a namespace are left out, because tfds looks them up on the network.
 NAME = re.compile(r"(?P<folder>[a-z][a-z0-9_]*)(/\w[\w.-]*)?(:\d+\.[\d*]+\.[\d*]+)?")
+MAX_LOG_CHARACTERS_IN_MESSAGE = 2000
+# The garbage collector is off while TensorFlow is imported, which saves most of a second. `main` turns it on again.
+DECODING_PROGRAM = """
+import gc, sys
+gc.disable()
+from kerasmlp.data.pictures import tfds_decoding
+tfds_decoding.main(sys.argv[1])
+"""
 
 
 class Decoded(NamedTuple):
@@ -36,6 +44,7 @@ class Decoded(NamedTuple):
     training_rows: int
 
     def train_and_test(self, schema: Schema) -> tuple[Rows, Rows | None]:
+        """Return the training rows and any test rows, with targets that index the schema's classes."""
         # A schema may have two classes in the other order, since its second is the positive one.
         labels = self.labels if schema.classes == self.classes else 1 - self.labels
         rows = Rows.whole(schema, self.pixels, labels)
@@ -53,7 +62,7 @@ def read_training(config: Config) -> tuple[Rows, Rows | None]:
         training_labels = np.array(classes)[decoded.labels[: decoded.training_rows]]
         _, classes = infer_task(training_labels, task, "label", config.positive)
     train, test = decoded.train_and_test(Schema("pictures", decoded.pixels.shape[1:], task, classes))
-    return described(train, test, name)
+    return describe(train, test, name)
 
 
 def read_stored(schema: Schema, config: Config) -> tuple[Rows, Rows | None]:
@@ -95,18 +104,21 @@ def _read_cached(config: Config, shape: tuple[int, ...] | None = None) -> Decode
 def _decode_apart(name: str, data_dir: Path, size: int | tuple[int, ...] | None, folder: Path) -> None:
     """Run tfds in its own process: it starts TensorFlow, which fixes the devices before a strategy has chosen them."""
     arguments = json.dumps([name, str(data_dir), size, str(folder)])
-    command = [sys.executable, "-P", "-m", "kerasmlp.data.pictures.tfds_decoding", arguments]
+    command = [sys.executable, "-P", "-c", DECODING_PROGRAM, arguments]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "CUDA_VISIBLE_DEVICES": "-1"}
+    # On a terminal the child draws its own progress bars. Otherwise its lines are passed on as notes.
     notes = sys.stderr if console.is_terminal() else subprocess.PIPE
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         with subprocess.Popen(command, env=environment, stdout=notes, stderr=log, text=True) as child:
             for line in child.stdout or ():
                 console.note(line.rstrip())
-        if (refusal := folder / "refusal").exists():
+        refusal = folder / "refusal"
+        if refusal.exists():
             raise UserError(refusal.read_text(encoding="utf-8"))
         if child.returncode:
             log.seek(0)
-            raise RunError(f"Decoding {name} failed with status {child.returncode}:\n{log.read()[-2000:]}")
+            log_end = log.read()[-MAX_LOG_CHARACTERS_IN_MESSAGE:]
+            raise RunError(f"Decoding {name} failed with status {child.returncode}:\n{log_end}")
 
 
 def _data_dir(config: Config) -> Path:
@@ -117,7 +129,7 @@ def _data_dir(config: Config) -> Path:
 
 
 def _classes(names: list[str]) -> tuple[Label, ...]:
-    """tfds spells unnamed classes "0", "1" and so on; they are numbers to a user."""
+    """Turn "0", "1" and so on, which is how tfds spells unnamed classes, into numbers."""
     numbers = range(len(names))
     return tuple(numbers) if names == list(map(str, numbers)) else tuple(names)
 

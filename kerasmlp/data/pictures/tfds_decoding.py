@@ -48,6 +48,7 @@ def main(arguments: str) -> None:
     name, data_dir, size, folder = json.loads(arguments)
     # The collector would otherwise keep walking through the objects that importing TensorFlow made.
     gc.freeze()
+    gc.enable()
     logging.set_verbosity(logging.ERROR)
     # tfds's own bars would not know MNIST's size.
     tfds.display_progress_bar(sys.stdout.isatty() and name != "mnist")
@@ -253,7 +254,3 @@ def _records(builder: Any, split: str) -> Iterator[bytes]:
 
 def _first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0].rstrip(".")
-
-
-if __name__ == "__main__":
-    main(sys.argv[1])

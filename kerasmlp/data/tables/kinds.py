@@ -1,4 +1,4 @@
-"""Deciding what a training column holds, and reading a column of a known kind."""
+"""Inferring a training column's kind (number, date, time, category or text), and reading a column of a known kind."""
 
 import re
 import unicodedata
@@ -16,132 +16,217 @@ from kerasmlp.data.tables.table import Table, flag_for
 from kerasmlp.data.targets import are_padded_codes
 from kerasmlp.predictor.schema import Column
 
-SAMPLE = 1000
+# A column's kind is inferred from at most this many of its first rows and of its different texts.
+SAMPLE_ROWS = 5000
+SAMPLE_TEXTS = 1000
+# So few different texts are too little evidence, and may well be the levels of a category.
+FEW_TEXTS = 10
+# Longer texts are not tried as numbers, dates or times, or as numbers with a unit.
+MAX_VALUE_LENGTH = 60
+MAX_LENGTH_WITH_UNIT = 39
+# Unless its name says so, a whole number is taken for a code only from eight digits up.
+MIN_CODE = 1e7
+# Seconds since 1970, from the year 1989 to 2039.
+MIN_TIMESTAMP = 6e8
+MAX_TIMESTAMP = 2.2e9
+# In a shorter column, values may count up or all differ by chance.
+MIN_IDENTIFIER_ROWS = 8
 ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|zip|zip_?code|post_?code)$)|[a-z](Id|ID)$|^Unnamed: 0$")
-WITH_UNIT = re.compile(r"(.*[0-9])\s*([^\W\d_]{1,8}[²³23]?(?:/[a-z]+)?|°[CF]?)")
+WITH_UNIT = re.compile(r"(?P<number>.*[0-9])\s*(?P<unit>[^\W\d_]{1,8}[²³23]?(?:/[a-z]+)?|°[CF]?)")
 
 
 @dataclass(frozen=True)
 class Feature:
-    """A column and its values, which for a category or a text are positions in the sorted `texts`."""
+    """A column that has been read.
+
+    Attributes:
+        column: Its name and kind, and how it was spelled.
+        values: Of shape (rows,): float64 with NaN where missing, or for a category or a text int32 codes into `texts`.
+        texts: The different texts of a category or a text column, sorted, so that any "" for missing comes first.
+    """
 
     column: Column
     values: np.ndarray
     texts: Sequence[str] = ()
 
     def is_missing(self) -> np.ndarray:
-        return (self.values == 0) & (self.texts[0] == "") if self.texts else np.isnan(self.values)
+        """Return a boolean mask of shape (rows,)."""
+        if self.texts:
+            return (self.values == 0) & (self.texts[0] == "")
+        return np.isnan(self.values)
 
 
 def read_known(table: Table, index: int, column: Column, advice: str = "") -> Feature:
-    """Read a column whose kind is settled."""
+    """Read the column at `index` as the kind that `column` gives. `advice` ends the error for a cell that is not."""
     if column.kind == "time":
         return Feature(column, read_times(table, index, advice))
-    if column.kind in ("number", "date"):
-        values, column = (read_dates if column.kind == "date" else read_numbers)(table, index, column, advice)
+    if column.kind == "date":
+        values, column = read_dates(table, index, column, advice)
+        return Feature(column, values)
+    if column.kind == "number":
+        values, column = read_numbers(table, index, column, advice)
         return Feature(column, values)
     texts, codes = distinct(table.columns[index])
-    levels = ["" if t.casefold() in MISSING else unicodedata.normalize("NFC", t).replace("\xa0", " ") for t in texts]
-    position = {level: index for index, level in enumerate(sorted(set(levels)))}
-    return Feature(column, np.array([position[level] for level in levels], np.int32)[codes], list(position))
+    levels = [
+        "" if text.casefold() in MISSING else unicodedata.normalize("NFC", text).replace("\xa0", " ") for text in texts
+    ]
+    code_by_level = {level: code for code, level in enumerate(sorted(set(levels)))}
+    sorted_codes = np.array([code_by_level[level] for level in levels], np.int32)
+    return Feature(column, sorted_codes[codes], list(code_by_level))
 
 
-def read_feature(table: Table, index: int, decimal: str, forced: str = "") -> Feature:
-    """Read a column as a `forced` "number" or "category", or else as what its cells look like."""
-    name, cells = table.names[index], table.columns[index]
-    number, category = Column(name, "number", decimal=decimal), Column(name, "category")
-    if forced == "category" or (not forced and (pa.types.is_boolean(cells.type) or pa.types.is_dictionary(cells.type))):
+def infer_feature(table: Table, index: int, decimal: str, forced_kind: str = "") -> Feature:
+    """Read a training column as a number, a date, a time or a category, by what its cells look like.
+
+    Args:
+        table: The training table.
+        index: The column's position.
+        decimal: The mark from `assume_decimal`, for a column whose own cells do not show one.
+        forced_kind: "number" or "category" if the user has said which it is.
+    """
+    name = table.names[index]
+    cells = table.columns[index]
+    number = Column(name, "number", decimal=decimal)
+    category = Column(name, "category")
+    is_declared_category = pa.types.is_boolean(cells.type) or pa.types.is_dictionary(cells.type)
+    if forced_kind == "category" or (not forced_kind and is_declared_category):
         return read_known(table, index, category)
-    if (plain := plain_numbers(table, index, decimal)) is not None:
+
+    plain = plain_numbers(table, index, decimal)
+    if plain is not None:
         values, number = read_numbers(table, index, number, plain=plain)
-        # Only whole numbers can be codes or dates.
-        if forced or (values > np.floor(values)).any() or not _may_be_spelled(cells, values):
+        if forced_kind or _has_fractions(values) or not _may_be_dates_or_padded(cells, values):
             return Feature(number, values)
+
     advice = f", or give {flag_for('categorical', name)} or {flag_for('ignore', name)}"
     # A long column shows its kind early, which saves listing a million different texts.
-    counts = count_values(cells[: 5 * SAMPLE])
-    counts = counts if len(counts) > 10 else count_values(cells)
-    if not forced and are_padded_codes(counts):
-        return read_known(table, index, category)
-    counts = dict(islice(counts.items(), SAMPLE))
-    if not forced and (pa.types.is_temporal(cells.type) or _mostly(counts, is_date)):
-        values, column = read_dates(table, index, None, advice)
-        return Feature(column, values)
-    if not forced and _mostly(counts, is_time):
-        return read_known(table, index, Column(name, "time"), advice)
-    if (unit := _shared_unit(list(counts))) or forced or _mostly(counts, is_number):
+    counts = count_values(cells[:SAMPLE_ROWS])
+    if len(counts) <= FEW_TEXTS:
+        counts = count_values(cells)
+    sample = dict(islice(counts.items(), SAMPLE_TEXTS))
+    if not forced_kind:
+        if are_padded_codes(counts):
+            return read_known(table, index, category)
+        if pa.types.is_temporal(cells.type) or _mostly(sample, is_date):
+            values, column = read_dates(table, index, None, advice)
+            return Feature(column, values)
+        if _mostly(sample, is_time):
+            return read_known(table, index, Column(name, "time"), advice)
+    unit = _shared_unit(list(sample))
+    if unit or forced_kind or _mostly(sample, is_number):
         return read_known(table, index, replace(number, unit=unit), advice)
     return read_known(table, index, category)
 
 
-def refine(table: Table, index: int, feature: Feature) -> Feature:
-    """Tell codes from quantities, and free text from categories."""
+def refine_kind(table: Table, index: int, feature: Feature) -> Feature:
+    """Turn numbers that are codes into a category, and a category of sentences into free text."""
     column = feature.column
     if column.kind == "number" and _are_codes(column.name, feature.values):
         return read_known(table, index, Column(column.name, "category"))
-    if column.kind == "category" and (levels := len(feature.texts)) > 5:
-        words = np.mean([len(text.split()) for text in feature.texts[:: 1 + levels // SAMPLE] if text])
-        if (words >= 4 and levels > (~feature.is_missing()).sum() / 10) or (words >= 2 and _identifies(feature)):
-            return replace(feature, column=Column(column.name, "text"))
+    if column.kind == "category" and _is_free_text(feature):
+        return replace(feature, column=Column(column.name, "text"))
     return feature
 
 
 def why_useless(feature: Feature) -> str:
-    """Return why a column says nothing about new rows, or "" if it may."""
+    """Return why a column says nothing about new rows, "row number" or "identifier", or "" if it may be of use."""
     if feature.column.kind == "number" and _counts_rows(feature.values):
         return "row number"
-    return "identifier" if feature.column.kind == "category" and _identifies(feature) else ""
+    if feature.column.kind == "category" and _is_identifier(feature):
+        return "identifier"
+    return ""
 
 
-def _may_be_spelled(cells: pa.Array, whole: np.ndarray) -> bool:
-    """Whether whole numbers need a look at their text, for leading zeros or for dates such as 20240131."""
-    if (whole > 19e6).any() and any((abs(whole / scale - 20e6) < 1e6).any() for scale in (1, 1e4, 1e6)):
+def _has_fractions(values: np.ndarray) -> bool:
+    return bool((values > np.floor(values)).any())
+
+
+def _may_be_dates_or_padded(cells: pa.Array, whole_numbers: np.ndarray) -> bool:
+    """Whether whole numbers need a look at their text, for dates such as 20240131 or for leading zeros."""
+    # A date from 1900 to 2099 may be followed by four or six digits of time.
+    if (whole_numbers > 19e6).any() and any((abs(whole_numbers / scale - 20e6) < 1e6).any() for scale in (1, 1e4, 1e6)):
         return True
-    return is_text(cells) and any(text[:1] == "0" != text for text in distinct(cells[: 5 * SAMPLE])[0])
+    if not is_text(cells):
+        return False
+    texts, _ = distinct(cells[:SAMPLE_ROWS])
+    return any(text.startswith("0") and text != "0" for text in texts)
 
 
 def _are_codes(name: str, values: np.ndarray) -> bool:
-    """Whole numbers name things if they are called so, or if they are long, of one length, and repeat."""
+    """Whether whole numbers name things: the column is called so, or they are long, of one length, and repeat."""
+    if ID_NAME.search(name):
+        return not _has_fractions(values)
     low, high = np.fmin.reduce(values), np.fmax.reduce(values)
-    if not (named := ID_NAME.search(name)) and not low >= 1e7:
+    if np.isnan(low) or low < MIN_CODE or _has_fractions(values):
         return False
-    if (values > np.floor(values)).any():
+    are_timestamps = any(MIN_TIMESTAMP * scale <= low and high <= MAX_TIMESTAMP * scale for scale in (1, 1e3, 1e6, 1e9))
+    if are_timestamps or len(f"{low:.0f}") != len(f"{high:.0f}"):
         return False
-    is_timestamp = any(6e8 * unit <= low and high <= 2.2e9 * unit for unit in (1, 1e3, 1e6, 1e9))
-    if named or is_timestamp or len(f"{low:.0f}") != len(f"{high:.0f}"):
-        return bool(named)
-    # Round figures are amounts, unless float64 rounded them.
-    return bool(len(np.unique(values)) * 3 <= len(values) and (high > 2**53 or (values % 1000 > 0).any()))
+    if len(np.unique(values)) * 3 > len(values):
+        return False
+    # Whole thousands are amounts, unless the numbers are so large that float64 has rounded them.
+    return bool(high > 2**53 or (values % 1000 > 0).any())
 
 
-def _identifies(feature: Feature) -> bool:
-    levels, present = len(feature.texts) - (feature.texts[0] == ""), (~feature.is_missing()).sum()
-    is_unique = levels == present > 0 and (present >= 8 or ID_NAME.search(feature.column.name))
-    return bool(is_unique or levels > max(20, present / 2))
+def _is_free_text(feature: Feature) -> bool:
+    """Whether the levels are varied sentences, or are phrases that hardly ever repeat."""
+    levels = len(feature.texts)
+    if levels <= 5:
+        return False
+    sample = feature.texts[:: 1 + levels // SAMPLE_TEXTS]
+    mean_words = np.mean([len(text.split()) for text in sample if text])
+    if mean_words >= 4 and levels > (~feature.is_missing()).sum() / 10:
+        return True
+    return bool(mean_words >= 2 and _is_identifier(feature))
+
+
+def _is_identifier(feature: Feature) -> bool:
+    """Whether every row has a level of its own, or the levels are many and most occur once."""
+    levels = len(feature.texts) - 1 if feature.texts[0] == "" else len(feature.texts)
+    filled_rows = int((~feature.is_missing()).sum())
+    all_differ = filled_rows > 0 and levels == filled_rows
+    if all_differ and (filled_rows >= MIN_IDENTIFIER_ROWS or ID_NAME.search(feature.column.name)):
+        return True
+    return levels > max(20, filled_rows / 2)
 
 
 def _shared_unit(texts: list[str]) -> str:
-    """Return the kg of a column of many values such as 12.5 kg."""
-    matches = [WITH_UNIT.fullmatch(text) for text in texts if len(text) < 40]
-    units = [match[2] for match in matches if match and is_number(match[1])]
-    return units[0] if len(units) > max(10, len(texts) / 2) and len(set(units)) == 1 else ""
+    """Return the kg of a column of many values such as 12.5 kg, or "" if they share no unit."""
+    matches = [WITH_UNIT.fullmatch(text) for text in texts if len(text) <= MAX_LENGTH_WITH_UNIT]
+    units = [match["unit"] for match in matches if match and is_number(match["number"])]
+    return units[0] if len(units) > max(FEW_TEXTS, len(texts) / 2) and len(set(units)) == 1 else ""
 
 
 def _mostly(counts: dict[str, int], fits: Callable[[str], bool]) -> bool:
-    """Whether the texts that do not fit are slips to report, rather than levels as in 1, 2, 3+."""
-    bad = [count for text, count in counts.items() if len(text) > 60 or not fits(text)]
-    good, rows = len(counts) - len(bad), sum(counts.values())
-    if not bad or not good:
-        return bool(good)
-    if good > 10:
-        return len(bad) <= max(3, good / 5) or sum(bad) <= rows / 10
-    return max(bad) == 1 and len(bad) <= max(rows >= 4, rows / 20)
+    """Whether the texts fit, but for typing mistakes to report. In 1, 2, 3+ the odd one is a level, not a mistake.
+
+    Args:
+        counts: The number of rows that hold each text.
+        fits: Whether a text is of the kind in question.
+    """
+    misfit_counts = [count for text, count in counts.items() if len(text) > MAX_VALUE_LENGTH or not fits(text)]
+    misfits = len(misfit_counts)
+    fitting = len(counts) - misfits
+    rows = sum(counts.values())
+    if not fitting:
+        return False
+    if not misfits:
+        return True
+    if fitting > FEW_TEXTS:
+        return misfits <= max(3, fitting / 5) or sum(misfit_counts) <= rows / 10
+    # Among few different texts, one that repeats is a level.
+    return rows >= 4 and max(misfit_counts) == 1 and misfits <= max(1, rows / 20)
 
 
 def _counts_rows(values: np.ndarray) -> bool:
-    """Whether the values go up by one with few breaks, or are 1 to n in any order. Years are spared."""
+    """Whether the values go up by one with few breaks, or are 1 to n in any order. Years do not count."""
     low, high = float(values.min()), float(values.max())
-    if len(values) < 8 or not high - low >= len(values) / 3 or 1800 <= low <= high <= 2100 or (values % 1).any():
+    # This is false where a value is missing, since the ends are then NaN.
+    spans_the_rows = high - low >= len(values) / 3
+    are_years = 1800 <= low <= high <= 2100
+    if len(values) < MIN_IDENTIFIER_ROWS or not spans_the_rows or are_years or (values % 1).any():
         return False
-    shuffled = low in (0, 1) and high - low == len(values) - 1 >= 30 and len(np.unique(values)) == len(values)
-    return bool(shuffled or np.mean(values[1:] == values[:-1] + 1) >= 0.9)
+    fills_its_range = low in (0, 1) and high - low == len(values) - 1
+    if fills_its_range and len(values) > 30 and len(np.unique(values)) == len(values):
+        return True
+    return bool(np.mean(values[1:] == values[:-1] + 1) >= 0.9)

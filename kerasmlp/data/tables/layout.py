@@ -14,32 +14,44 @@ import numpy as np
 from kerasmlp.data.tables.cells import NO_VALUE
 from kerasmlp.data.tables.dates import is_date, is_time
 from kerasmlp.data.tables.numbers import is_number, parse_number
-from kerasmlp.data.tables.table import fold
+from kerasmlp.data.tables.table import normalize_name
 
 # In order of preference: commas also occur inside numbers and text.
 DELIMITERS = "\t;|, "
-TITLE_ROWS = 30
+MAX_TITLE_ROWS = 30
+# A row that may be the header is compared with this many rows below it, and for its type with the nearest few.
+BODY_SAMPLE_ROWS = 30
+TYPE_SAMPLE_ROWS = 5
+# Spaces count as a delimiter only if they give more than this share of the rows one width.
+MIN_EVEN_SHARE_FOR_SPACES = 0.9
 # The default of 131,072 characters is shorter than some documents.
 csv.field_size_limit(max(csv.field_size_limit(), 2**28))
 
 
 @dataclass(frozen=True)
 class Expected:
-    """Column names and category levels that the caller knows of, folded. They settle doubts about the header."""
+    """What the caller knows of a table, to settle doubts about its layout.
+
+    Attributes:
+        names: Columns that it should have, through `normalize_name`.
+        levels: Levels of its categories, in the same form. A row that holds them is not a header.
+        delimiter: Its delimiter, if it has been read before.
+    """
 
     names: frozenset[str] = frozenset()
     levels: frozenset[str] = frozenset()
     delimiter: str = ""
 
     def named_in(self, cells: list[str]) -> bool:
-        return 0 < len(self.names) <= len(cells) and self.names <= set(map(fold, cells))
+        """Whether there are expected names, and this row holds them all."""
+        return 0 < len(self.names) <= len(cells) and self.names <= set(map(normalize_name, cells))
 
 
 class Row(NamedTuple):
     """The cells of a row, and the numbers of its first and last lines."""
 
-    line: int
-    end: int
+    first_line: int
+    last_line: int
     cells: list[str]
 
     @property
@@ -49,83 +61,135 @@ class Row(NamedTuple):
 
 def split_lines(lines: Iterable[str], delimiter: str, lines_before: int = 0) -> Iterator[Row]:
     """Yield the rows, mending what strict CSV forbids: padding, and a cell such as `"Big" flat`."""
-    mark, done = re.escape(delimiter), 0
-    padding = re.compile(r'("[^"]*")| +(?= )' if delimiter == " " else rf'(?<![^{mark}]) *("(?:[^"]|"")*+"?) *')
+    mark = re.escape(delimiter)
+    if delimiter == " ":
+        # All but the last of a run of spaces, unless they are inside quotes.
+        padding = re.compile(r'("[^"]*")| +(?= )')
+    else:
+        # Spaces around a quoted cell.
+        padding = re.compile(rf'(?<![^{mark}]) *("(?:[^"]|"")*+"?) *')
     quoted_start = re.compile(rf'(?<![^{mark}]) *"([^"{mark}]+)"(?= *[^"{mark}\s])')
+    finished_lines = 0
 
-    def tidy(number: int, line: str) -> str:
-        if number > done:  # The line goes on with a quoted cell.
+    def mend(line_index: int, line: str) -> str:
+        if line_index > finished_lines:  # This line goes on with a quoted cell.
             return line
         if delimiter == " ":
             return padding.sub(r"\1", line.strip()) + "\n"
-        line = quoted_start.sub(r"\1", line) if '"' in line else line
+        if '"' in line:
+            line = quoted_start.sub(r"\1", line)
         return padding.sub(r"\1", line) if ' "' in line or '" ' in line else line
 
-    reader = csv.reader(starmap(tidy, enumerate(lines)), delimiter=delimiter, strict=True)
+    reader = csv.reader(starmap(mend, enumerate(lines)), delimiter=delimiter, strict=True)
     try:
         for cells in reader:
-            yield Row(lines_before + done + 1, lines_before + reader.line_num, cells)
-            done = reader.line_num
+            yield Row(lines_before + finished_lines + 1, lines_before + reader.line_num, cells)
+            finished_lines = reader.line_num
     except csv.Error:
-        raise csv.Error(f"line {lines_before + done + 1}: a quote is not closed.") from None
+        raise csv.Error(f"line {lines_before + finished_lines + 1}: a quote is not closed.") from None
 
 
 def find_delimiter(lines: list[str], expected: Expected) -> tuple[str, list[Row], int]:
-    """Return the delimiter that gives the most rows of one width, with the rows and that width."""
-    scored = []
+    """Choose the delimiter that best splits a file's first lines.
+
+    Returns:
+        The delimiter, the rows that are not blank, and the number of cells that most of them have.
+    """
+    splits = {}
+    evidence = {}
     for delimiter in DELIMITERS:
-        rows: list[Row] = []
-        # The sample may end inside a quote. A real fault is reported when the rows are read.
-        with suppress(csv.Error):
-            filled = (row for row in split_lines(lines, delimiter) if not row.is_blank)
-            rows.extend(row._replace(cells=[cell.strip() for cell in row.cells]) for row in filled)
+        rows = _sample_rows(lines, delimiter)
         widths = Counter(len(row.cells) for row in rows)
         width = max(widths, key=lambda width: (widths[width], width), default=0)
-        named = any(len(row.cells) == width and expected.named_in(row.cells) for row in rows[:TITLE_ROWS])
-        share = widths[width] / max(1, len(rows))
-        splits = width > 1 and (delimiter != " " or (share > 0.9 and (named or width > 2)))
-        is_expected = delimiter == expected.delimiter and width > 1
-        score = (named, is_expected, splits and delimiter != " ", splits, len(rows) > 1, share)
-        scored.append((score, (delimiter, rows, width)))
-    return max(scored, key=lambda pair: pair[0])[1]
+        splits[delimiter] = rows, width
+        evidence[delimiter] = _delimiter_evidence(delimiter, rows, width, expected)
+    best = max(DELIMITERS, key=lambda delimiter: evidence[delimiter])
+    return best, *splits[best]
+
+
+def _sample_rows(lines: list[str], delimiter: str) -> list[Row]:
+    rows = []
+    # The sample may end inside a quote. A real fault is reported when the rows are read.
+    with suppress(csv.Error):
+        for row in split_lines(lines, delimiter):
+            if not row.is_blank:
+                rows.append(row._replace(cells=[cell.strip() for cell in row.cells]))
+    return rows
+
+
+def _delimiter_evidence(delimiter: str, rows: list[Row], width: int, expected: Expected) -> tuple[float, ...]:
+    """Return the points in a delimiter's favour, the weightiest first."""
+    shows_names = any(len(row.cells) == width and expected.named_in(row.cells) for row in rows[:MAX_TITLE_ROWS])
+    is_expected = delimiter == expected.delimiter and width > 1
+    even_share = sum(len(row.cells) == width for row in rows) / max(1, len(rows))
+    splits = width > 1
+    if delimiter == " ":
+        # One column of two-word texts would split on spaces too.
+        splits = splits and even_share > MIN_EVEN_SHARE_FOR_SPACES and (shows_names or width > 2)
+    return shows_names, is_expected, splits and delimiter != " ", splits, len(rows) > 1, even_share
 
 
 def find_top(rows: list[Row], width: int, expected: Expected, header: str) -> tuple[int, bool]:
-    """Return the index of the table's first row, below any title, and whether it is a header."""
-    whole = [index for index, row in enumerate(rows) if len(row.cells) == width]
-    used = [column for column in range(1, width) if any(rows[index].cells[column] for index in whole)]
-    full = [index for index in whole[:TITLE_ROWS] if all(rows[index].cells[column] for column in used)]
-    named = [index for index in whole[:TITLE_ROWS] if expected.named_in(rows[index].cells)]
-    ragged = (index for index in range(whole[0]) if _is_ragged(rows[index].cells, width))
+    """Find where a table starts, below any title.
+
+    Args:
+        rows: The first rows that are not blank.
+        width: The number of cells in the table's rows.
+        expected: What the caller knows of its columns.
+        header: The value of --header.
+
+    Returns:
+        The index in `rows` of the table's first row, and whether that row is a header.
+    """
+    right_width = [index for index, row in enumerate(rows) if len(row.cells) == width]
+    ragged = (index for index in range(right_width[0]) if _is_ragged(rows[index].cells, width))
     if header == "no":
-        return next(ragged, whole[0]), False
+        return next(ragged, right_width[0]), False
+
+    candidates = right_width[:MAX_TITLE_ROWS]
+    # The first column is passed over, since a column of row names often has no name itself.
+    used_columns = [column for column in range(1, width) if any(rows[index].cells[column] for index in right_width)]
+    filled = [index for index in candidates if all(rows[index].cells[column] for column in used_columns)]
+    named = [index for index in candidates if expected.named_in(rows[index].cells)]
     if named and all(is_number(name) for name in expected.names):
-        named = [index for index in named[:1] if index == whole[0]]
-    if full and full[0] in named:
-        return full[0], True
-    for top in [*named[:1], *full[:1], whole[0]]:
-        below = [rows[index].cells for index in whole if top < index <= top + TITLE_ROWS]
-        if top in named or _is_header(rows[top].cells, below, expected.levels):
+        # Names that are numbers may turn up among the values, so they count only in the top row.
+        named = [index for index in named if index == right_width[0]]
+    if filled and filled[0] in named:
+        return filled[0], True
+    if named:
+        return named[0], True
+    for top in [*filled[:1], right_width[0]]:
+        below = [rows[index].cells for index in right_width if top < index <= top + BODY_SAMPLE_ROWS]
+        if _is_header(rows[top].cells, below, expected.levels):
             return top, True
-    return next(ragged, whole[0]), header == "yes"
+    return next(ragged, right_width[0]), header == "yes"
 
 
 def _is_ragged(cells: list[str], width: int) -> bool:
-    """A line that starts with a number, or is nearly as wide as the table, is no title but a row to report."""
+    """Whether a line of the wrong width is a faulty row and not a title: it starts with a number, or is wide."""
     return is_number(cells[0]) or sum(map(bool, cells)) > max(2, width / 2)
 
 
 def _is_header(cells: list[str], below: list[list[str]], levels: frozenset[str]) -> bool:
+    """Whether a row looks like column names: words that stand above numbers or dates, or that do not recur below."""
     values = [cell for cell in cells if _is_value(cell)]
-    words = {i: cell for i, cell in enumerate(cells) if cell.casefold() not in NO_VALUE and not _is_value(cell)}
-    repeated = sum(fold(cell) in levels or any(row[i] == cell for row in below) for i, cell in words.items())
-    above_values = sum(sum(_is_value(row[i]) for row in below[:5]) * 2 > len(below[:5]) for i in words)
+    words = {index: cell for index, cell in enumerate(cells) if cell.casefold() not in NO_VALUE and not _is_value(cell)}
+    nearest = below[:TYPE_SAMPLE_ROWS]
+    recurring_words = 0
+    words_above_values = 0
+    for index, word in words.items():
+        if normalize_name(word) in levels or any(row[index] == word for row in below):
+            recurring_words += 1
+        if sum(_is_value(row[index]) for row in nearest) > len(nearest) / 2:
+            words_above_values += 1
     if not values:
-        return bool(words) and (above_values > 0 or repeated * 3 < len(words))
+        return words_above_values > 0 or recurring_words * 3 < len(words)
     # Numbers can be names too, as years or as 0, 1, 2.
-    if above_values:
-        return above_values * 2 >= len(values) or bool((_steps(values) > 0).all())
-    return not repeated and bool(below) and _counts_up(values) and not _counts_up(list(filter(is_number, below[0])))
+    if words_above_values:
+        return words_above_values * 2 >= len(values) or bool((_steps(values) > 0).all())
+    if recurring_words or not below:
+        return False
+    return _counts_up(values) and not _counts_up(list(filter(is_number, below[0])))
 
 
 def _is_value(cell: str) -> bool:

@@ -1,4 +1,4 @@
-"""Finding the few columns that alone reproduce the target, and so may not be known when it is predicted."""
+"""Finding target leaks: a few columns that alone reproduce the target, and so may not be known when it is predicted."""
 
 import numpy as np
 
@@ -8,65 +8,96 @@ from kerasmlp.predictor.rows import Rows
 
 # With fewer rows, chance alone gives exact fits.
 MIN_ROWS = 50
-SAMPLE_ROWS = 2000
-SAMPLE_CELLS = 4_000_000
-MAX_COLUMNS = 3
-TOLERANCE = 1e-3
+MAX_SAMPLE_ROWS = 2000
+MAX_SAMPLE_CELLS = 4_000_000
+MAX_LINEAR_TERMS = 3
+# A linear fit counts as exact if its residual is below this share of the targets' spread.
+MAX_RESIDUAL_SHARE = 1e-3
+# Values are clipped to this, since a sentinel such as 1e300 would overflow when squared.
+MAX_MAGNITUDE = 1e100
+# A column is discrete if at least this share of its sorted values equal the one before.
+MIN_REPEATED_SHARE = 0.8
+# A rare class can have rare values to itself by chance, so this many repeats must lie outside the commonest target.
+MIN_MINORITY_REPEATS = 10
+MAX_COLUMNS_IN_MESSAGE = 8
 
 
 def find_leaks(examples: Rows) -> tuple[str, ...]:
     """Return a caveat for the score, or none. `examples` must hold no duplicates, which would pass for a mapping."""
-    columns, regression = examples.schema.columns, not examples.schema.classes
+    columns = examples.schema.columns
     if len(examples) < MIN_ROWS:
         return ()
-    sample = examples.sample(min(SAMPLE_ROWS, SAMPLE_CELLS // len(columns)))
-    # A sentinel such as 1e300 would overflow when squared.
-    features, targets = sample.read_features().clip(-1e100, 1e100), sample.read_targets().clip(-1e100, 1e100)
-    ordered = np.array([regression and column.kind not in ("category", "text") for column in columns])
-    found = [index for index, values in enumerate(features.T) if _maps_to(values, targets, ordered[index])]
-    each = " each" * (len(found) > 1)
-    found = found or np.flatnonzero(ordered)[_linear_terms(features[:, ordered], targets)].tolist()
+    sample = examples.sample(min(MAX_SAMPLE_ROWS, MAX_SAMPLE_CELLS // len(columns)))
+    features = sample.read_features().clip(-MAX_MAGNITUDE, MAX_MAGNITUDE)
+    targets = sample.read_targets().clip(-MAX_MAGNITUDE, MAX_MAGNITUDE)
+    is_regression = not examples.schema.classes
+    is_ordered = np.array([is_regression and column.kind not in ("category", "text") for column in columns])
+
+    leaks = [index for index, values in enumerate(features.T) if _maps_to(values, targets, is_ordered[index])]
+    each_suffices = bool(leaks)
+    if not leaks:
+        leaks = np.flatnonzero(is_ordered)[_linear_terms(features[:, is_ordered], targets)].tolist()
     # Where these are all the columns there are, the table is simply a formula to be learned.
-    if not found or len(found) == len(columns):
+    if not leaks or len(leaks) == len(columns):
         return ()
-    names = [columns[index].name for index in found]
-    verb, them = ("reproduces", "it") if len(names) == 1 else ("reproduce", "them")
+    return (_caveat([columns[index].name for index in leaks], each_suffices),)
+
+
+def _caveat(names: list[str], each_suffices: bool) -> str:
+    subject = " and ".join(names) if len(names) == 2 else listing(names, MAX_COLUMNS_IN_MESSAGE)
+    if len(names) == 1:
+        verb, pronoun = "reproduces", "it"
+    else:
+        verb, pronoun = "each reproduce" if each_suffices else "reproduce", "them"
     return (
-        f"{listing(names).replace(', ', ' and ', len(names) == 2)} alone{each} {verb} the target. If you will not have "
-        f"{them} at prediction, the score is too good: train with {flag_for('ignore', *names[:8])}.",
+        f"{subject} alone {verb} the target. If you will not have {pronoun} at prediction, the score is too good: "
+        f"train with {flag_for('ignore', *names[:MAX_COLUMNS_IN_MESSAGE])}."
     )
 
 
-def _maps_to(values: np.ndarray, targets: np.ndarray, ordered: bool) -> bool:
+def _maps_to(values: np.ndarray, targets: np.ndarray, is_ordered: bool) -> bool:
     """Whether equal values always have equal targets, or the targets rise or fall with the values throughout."""
     order = np.argsort(values)
     values, targets = values[order], targets[order]
-    same, steps = (values[1:] == values[:-1]) | np.isnan(values[:-1]), np.diff(targets)
-    if steps[same].any() or not steps.any():
+    # Missing values are sorted last, and count as equal to each other.
+    is_repeat = (values[1:] == values[:-1]) | np.isnan(values[:-1])
+    steps = np.diff(targets)
+    if steps[is_repeat].any() or not steps.any():
         return False
-    if same.mean() < 0.8:
-        return ordered and bool(np.count_nonzero(steps) >= MIN_ROWS / 2 and (steps.min() >= 0 or steps.max() <= 0))
-    # A rare class can have rare values to itself by chance.
-    return bool(same.sum() - np.unique(targets[1:][same], return_counts=True)[1].max() >= 10)
+    if is_repeat.mean() < MIN_REPEATED_SHARE:
+        is_monotonic = steps.min() >= 0 or steps.max() <= 0
+        return bool(is_ordered and is_monotonic and np.count_nonzero(steps) >= MIN_ROWS / 2)
+    _, repeats_by_target = np.unique(targets[1:][is_repeat], return_counts=True)
+    return bool(is_repeat.sum() - repeats_by_target.max() >= MIN_MINORITY_REPEATS)
 
 
 def _linear_terms(features: np.ndarray, targets: np.ndarray) -> list[int]:
-    """Return at most MAX_COLUMNS columns of which the targets are a linear function, by forward selection."""
+    """Return a few columns of which the targets are a linear function, or none, by forward selection.
+
+    `features` has the shape (rows, columns), and `targets` the shape (rows,).
+    """
     features = np.nan_to_num(features)
-    features, targets = features - features.mean(0), targets - targets.mean()
-    sizes, allowed = np.linalg.norm(features, axis=0), TOLERANCE * np.linalg.norm(targets)
-    unexplained, residual = features.copy(), targets.copy()
+    features = features - features.mean(0)
+    targets = targets - targets.mean()
+    column_norms = np.linalg.norm(features, axis=0)
+    tolerance = MAX_RESIDUAL_SHARE * np.linalg.norm(targets)
+    # These two hold what is orthogonal to the columns chosen so far.
+    remaining = features.copy()
+    residual = targets.copy()
     chosen: list[int] = []
     # Extra steps let the search recover from a wrong first choice, whose weight then comes out as 0.
-    for _ in range(min(2 * MAX_COLUMNS, features.shape[1])):
-        norms = np.linalg.norm(unexplained, axis=0)
-        norms[norms <= 1e-6 * sizes] = np.inf
-        chosen.append(int(np.argmax(np.abs(residual @ unexplained) / norms)))
-        direction = unexplained[:, chosen[-1]] / norms[chosen[-1]]
+    for _ in range(min(2 * MAX_LINEAR_TERMS, features.shape[1])):
+        norms = np.linalg.norm(remaining, axis=0)
+        # A column that the chosen ones already span must not be chosen for its rounding errors.
+        norms[norms <= 1e-6 * column_norms] = np.inf
+        best = int(np.argmax(np.abs(residual @ remaining) / norms))
+        chosen.append(best)
+        direction = remaining[:, best] / norms[best]
         residual -= direction * (direction @ residual)
-        unexplained -= np.outer(direction, direction @ unexplained)
-        if np.linalg.norm(residual) < allowed:
+        remaining -= np.outer(direction, direction @ remaining)
+        if np.linalg.norm(residual) < tolerance:
             weights = np.linalg.lstsq(features[:, chosen], targets)[0]
-            needed = sorted(i for i, weight in zip(chosen, weights, strict=True) if abs(weight) * sizes[i] > allowed)
-            return needed if len(needed) <= MAX_COLUMNS else []
+            contributions = np.abs(weights) * column_norms[chosen]
+            needed = sorted(index for index, size in zip(chosen, contributions, strict=True) if size > tolerance)
+            return needed if len(needed) <= MAX_LINEAR_TERMS else []
     return []

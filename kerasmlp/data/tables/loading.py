@@ -1,181 +1,240 @@
-"""Turning a training table into `Rows`, and settling the schema by which later tables are read."""
+"""Turning a training table into `Rows`, and inferring the schema by which later tables are read."""
 
-import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from kerasmlp.data.hashes import MULTIPLIER
 from kerasmlp.data.tables import picture_lists
-from kerasmlp.data.tables.account import describe_columns, describe_rows
 from kerasmlp.data.tables.cells import MISSING, distinct
-from kerasmlp.data.tables.kinds import Feature, read_feature, refine, why_useless
+from kerasmlp.data.tables.column_flags import ColumnFlags, find_column_flags
+from kerasmlp.data.tables.kinds import Feature, infer_feature, refine_kind, why_useless
 from kerasmlp.data.tables.layout import Expected
 from kerasmlp.data.tables.leaks import find_leaks
 from kerasmlp.data.tables.matching import as_rows
 from kerasmlp.data.tables.numbers import assume_decimal
 from kerasmlp.data.tables.opening import read_whole
-from kerasmlp.data.tables.roles import ROLES, find_totals, given_labels, present_labels, present_numbers, role_arrays
-from kerasmlp.data.tables.table import Table, fold
+from kerasmlp.data.tables.roles import ROLES, given_labels, present_labels, present_numbers, role_arrays, totals_error
+from kerasmlp.data.tables.summary import describe_columns, describe_rows
+from kerasmlp.data.tables.table import POSITION, Table, normalize_name
 from kerasmlp.data.targets import encode_targets, infer_task
-from kerasmlp.errors import UserError, listing, suggest
+from kerasmlp.errors import UserError, listing
 from kerasmlp.predictor.rows import Rows
-from kerasmlp.predictor.schema import Schema
+from kerasmlp.predictor.schema import Column, Label, Schema, Task
 from kerasmlp.settings.config import Config
 
-POSITION = re.compile(r"-?[0-9]+")
+
+class Target(NamedTuple):
+    """A table's target.
+
+    Attributes:
+        task: What kind of prediction it calls for.
+        classes: Its classes, in the order of the model's outputs.
+        values: Class indices or numbers, one for each of `rows`.
+        rows: The positions of the table's rows that have a target.
+        column: How a column of quantities was spelled. None for classes, and for labels given apart.
+    """
+
+    task: Task
+    classes: tuple[Label, ...]
+    values: np.ndarray
+    rows: np.ndarray
+    column: Column | None
 
 
 def read_training(source: Any, config: Config) -> tuple[Rows, None]:
-    """Read a table, whose target is given apart or is the column `config.target`."""
+    """Read a table and infer its schema. A table never brings test rows of its own.
+
+    Args:
+        source: A path or a frame that has the column `config.target`, or a pair (table, labels).
+        config: The run's settings.
+    """
     source, labels = source if isinstance(source, tuple) else (source, None)
-    named = [config.target] if config.target and not POSITION.fullmatch(config.target) else []
-    table = read_whole(source, config, Expected(frozenset(map(fold, named)))).without_empty_end()
-    roles, forced = _find_columns(table, config, labels is not None)
-    if totals := find_totals(table):
-        raise totals
-    decimal = assume_decimal(table, (i for i in range(len(table.names)) if forced.get(i, "number") == "number"))
-    schema, targets, rows = _read_target(table, roles.get("target"), labels, config, forced, decimal)
-    special = {
-        flag: read_feature(table, index, decimal, ROLES[flag] or "number" * (forced.get(index) == "number"))
-        for flag, index in roles.items()
-        if flag in ROLES
-    }
-    fields = {"targets": targets, **role_arrays(table, special, rows, is_training=True)}
-    features, left_out = _read_features(table, roles, forced, decimal, rows)
-    names: dict[str, Any] = {flag: feature.column.name for flag, feature in special.items()}
-    schema = replace(
-        schema,
-        input_shape=(len(features),),
-        columns=tuple(feature.column for feature in features),
-        other_columns=schema.other_columns + tuple(feature.column for feature in special.values()),
-        **names,
-    )
+    table = _open(source, config)
+    flags = find_column_flags(table, config, labels is not None)
+    if error := totals_error(table):
+        raise error
+    may_be_numbers = (index for index in range(len(table.names)) if flags.forced_kinds.get(index) in (None, "number"))
+    decimal = assume_decimal(table, may_be_numbers)
+
+    target = _read_target(table, flags, labels, config, decimal)
+    roles = _read_roles(table, flags, decimal)
+    fields = {"targets": target.values, **role_arrays(table, roles, target.rows, is_training=True)}
+    features, left_out = _read_features(table, flags, decimal, target.rows)
+    schema = _make_schema(table, flags, target, roles, features)
+
     if not features:
-        if listed := [name for name, why in left_out.items() if why == "picture files"]:
-            read = Rows.whole(schema, rows, **fields)
-            return picture_lists.as_pictures(source, table, table.names.index(listed[0]), read, config), None
-        reasons = listing([f"{name} ({why})" for name, why in left_out.items()]) or "it has only the target"
+        picture_columns = [name for name, reason in left_out.items() if reason == "picture files"]
+        if picture_columns:
+            listed = Rows.whole(schema, target.rows, **fields)
+            return picture_lists.as_pictures(source, table, table.names.index(picture_columns[0]), listed, config), None
+        reasons = listing([f"{name} ({reason})" for name, reason in left_out.items()]) or "it has only the target"
         raise UserError(f"The table has no column to learn from: {reasons}. --numeric or --categorical keeps a column.")
     if config.picture_size:
         raise UserError("--picture_size has no effect on tables.")
 
-    different = _first_copies([targets, *(feature.values for feature in features)])
-    duplicates = len(rows) - len(different) and len(rows) - len(_first_copies(_all_codes(table, rows, targets)))
-    account = describe_rows(table, len(rows), duplicates, schema.classes) + describe_columns(schema, features, left_out)
+    distinct_rows = _first_copies([target.values, *(feature.values for feature in features)])
+    # Rows can be equal in every column only if they are equal in the features, so that is checked first.
+    duplicates = _count_duplicates(table, target) if len(distinct_rows) < len(target.rows) else 0
+    summary = describe_rows(table, len(target.rows), duplicates, schema.classes)
+    summary += describe_columns(schema, features, left_out)
+    # The cells are freed before the matrix is made, to lower the peak of memory.
     del table
     pa.default_memory_pool().release_unused()
-    read = as_rows(schema, features, **fields)
-    return replace(read, schema=replace(schema, account=tuple(account), caveats=find_leaks(read[different]))), None
+    rows = as_rows(schema, features, **fields)
+    schema = replace(schema, account=tuple(summary), caveats=find_leaks(rows[distinct_rows]))
+    return replace(rows, schema=schema), None
 
 
-def _find_columns(table: Table, config: Config, has_labels: bool) -> tuple[dict[str, int], dict[int, str]]:
-    """Return the position that each of --target and ROLES names, and the kind that the user forced on columns."""
-    for name in table.names:
-        table.find(name)
-    width = len(table.names)
-    known = f"Its columns are {listing(table.names, 30)}."
-    if not table.has_header:
-        known = f"It seems to have no header, so give a position from 0 to {width - 1} or -1, or else --header=yes."
-
-    def find(flag: str, typed: str) -> int:
-        if (index := table.find(typed)) is not None:
-            return index
-        if POSITION.fullmatch(typed) and -width <= int(typed) < width:
-            return int(typed) % width
-        hint = suggest(typed, table.names) or f" {known}"
-        raise UserError(f"--{flag} names {typed!r}, but {table.title} has no such column.{hint}")
-
-    if has_labels and config.target is not None:
-        raise UserError("Give labels or a target column, not both.")
-    if not has_labels and config.target is None:
-        raise UserError(f"Name the column of {table.title} to predict with --target. {known}")
-    roles: dict[str, int] = {}
-    for flag in ("target", *ROLES):
-        if (typed := getattr(config, flag)) is not None:
-            if same := [other for other, index in roles.items() if index == find(flag, typed)]:
-                raise UserError(f"Give column {typed!r} to only one of --{same[0]} and --{flag}.")
-            roles[flag] = find(flag, typed)
-    forced: dict[int, str] = {}
-    for flag, kind in (("ignore", "ignored"), ("categorical", "category"), ("numeric", "number")):
-        for typed in getattr(config, flag):
-            if forced.setdefault(find(flag, typed), kind) != kind:
-                raise UserError(f"Give column {typed!r} to only one of --ignore, --categorical and --numeric.")
-    if forced.get(roles.get("target", -1)) == "ignored":
-        raise UserError(f"Column {table.names[roles['target']]!r} is the target, so it cannot be in --ignore.")
-    return roles, forced
+def _open(source: Any, config: Config) -> Table:
+    expected = Expected()
+    if config.target and not POSITION.fullmatch(config.target):
+        expected = Expected(frozenset({normalize_name(config.target)}))
+    table = read_whole(source, config, expected).without_empty_end()
+    table.require_distinct_names()
+    return table
 
 
-def _read_target(
-    table: Table, index: int | None, labels: Any, config: Config, forced: dict[int, str], decimal: str
-) -> tuple[Schema, np.ndarray, np.ndarray]:
-    """Return a schema with no features yet, the targets that are present, and their rows."""
-    name, asked, number = "y", config.task, None
-    if index is None:
+def _read_target(table: Table, flags: ColumnFlags, labels: Any, config: Config, decimal: str) -> Target:
+    name, task, column = "y", config.task, None
+    if "target" not in flags.roles:
         values, rows = given_labels(table, labels)
     else:
-        name, kind = table.names[index], forced.get(index, "")
-        asked = "regression" if (asked, kind) == ("auto", "number") else asked
-        if asked == "regression" or (asked, kind) == ("auto", ""):
-            number = read_feature(table, index, decimal, "number" * (asked == "regression"))
-            if number.column.kind == "date":
-                raise UserError(
-                    f"The target {name!r} holds dates. Predict a number instead, such as the days until then, or give "
-                    "--task to take it as it is."
-                )
-        if number and number.column.kind == "number":
-            values, rows = present_numbers(number.values)
-            asked = "regression" if infer_task(values, asked, name)[0] == "regression" else asked
-        if asked != "regression":
-            values, rows = present_labels(table.columns[index], sorted(MISSING - {""}) if kind == "category" else ())
-            asked = "classes" if asked == "auto" else asked
-    task, classes = infer_task(values, asked, name, config.positive)
-    schema = Schema("table", (), task, classes, target=None if index is None else name, file_columns=table.names)
-    others = (number.column,) if number and task == "regression" else ()
-    schema = replace(schema, other_columns=others, delimiter=table.delimiter)
-    return schema, encode_targets(values, task, classes, name), rows
+        index = flags.roles["target"]
+        name = table.names[index]
+        forced_kind = flags.forced_kinds.get(index, "")
+        if quantities := _read_quantities(table, index, task, forced_kind, decimal):
+            task, column = "regression", quantities.column
+            values, rows = present_numbers(quantities.values)
+        else:
+            task = "classes" if task == "auto" else task
+            # Under --categorical, a marker such as NA is a class like any other.
+            markers = sorted(MISSING - {""}) if forced_kind == "category" else []
+            values, rows = present_labels(table.columns[index], markers)
+    inferred, classes = infer_task(values, task, name, config.positive)
+    return Target(inferred, classes, encode_targets(values, inferred, classes, name), rows, column)
+
+
+def _read_quantities(table: Table, index: int, task: str, forced_kind: str, decimal: str) -> Feature | None:
+    """Return the target column as numbers if the task is regression, by the flags or by its values, and else None."""
+    if task == "regression" or (task == "auto" and forced_kind == "number"):
+        return infer_feature(table, index, decimal, "number")
+    if task != "auto" or forced_kind:
+        return None
+    name = table.names[index]
+    feature = infer_feature(table, index, decimal)
+    if feature.column.kind == "date":
+        raise UserError(
+            f"The target {name!r} holds dates. Predict a number instead, such as the days until then, or give "
+            "--task to take it as it is."
+        )
+    if feature.column.kind != "number":
+        return None
+    values, _ = present_numbers(feature.values)
+    inferred, _ = infer_task(values, "auto", name)
+    return feature if inferred == "regression" else None
+
+
+def _read_roles(table: Table, flags: ColumnFlags, decimal: str) -> dict[str, Feature]:
+    """Read the columns that --weights, --group and --time name."""
+    roles = {}
+    for flag, kind in ROLES.items():
+        if flag in flags.roles:
+            index = flags.roles[flag]
+            if not kind and flags.forced_kinds.get(index) == "number":
+                kind = "number"
+            roles[flag] = infer_feature(table, index, decimal, kind)
+    return roles
 
 
 def _read_features(
-    table: Table, roles: dict[str, int], forced: dict[int, str], decimal: str, rows: np.ndarray
+    table: Table, flags: ColumnFlags, decimal: str, rows: np.ndarray
 ) -> tuple[list[Feature], dict[str, str]]:
-    """Return the usable columns at `rows`, and why each of the others is left out."""
-    left_out: dict[str, str] = {}
-    features, counter = [], None
-    taken = {index for flag, index in roles.items() if flag != "time"}
+    """Return the usable columns at `rows`, and by name the reason that each of the others is left out."""
+    features = []
+    left_out = {}
+    row_number = None
+    # The --time column is also a feature, unlike the other columns with a role.
+    not_features = {index for flag, index in flags.roles.items() if flag != "time"}
     for index, name in enumerate(table.names):
-        kind = forced.get(index, "")
-        if index in taken or kind == "ignored":
-            left_out |= {} if index in taken else {name: "--ignore"}
+        if index in not_features:
             continue
-        feature, why = read_feature(table, index, decimal, kind), ""
-        if not kind and index != roles.get("time"):
-            is_list = feature.texts and picture_lists.lists_pictures(table, index)
-            why = "picture files" if is_list else why_useless(feature := refine(table, index, feature))
-        feature = feature if len(rows) == len(table) else replace(feature, values=feature.values[rows])
-        is_constant = feature.values.min() == feature.values.max()
-        if why := "empty" if feature.is_missing().all() else why or "constant" * bool(is_constant):
-            left_out[name] = why
-            counter = feature if why == "row number" else counter
+        forced_kind = flags.forced_kinds.get(index, "")
+        if forced_kind == "ignored":
+            left_out[name] = "--ignore"
+            continue
+
+        feature = infer_feature(table, index, decimal, forced_kind)
+        reason = ""
+        if not forced_kind and index != flags.roles.get("time"):
+            if feature.texts and picture_lists.lists_pictures(table, index):
+                reason = "picture files"
+            else:
+                feature = refine_kind(table, index, feature)
+                reason = why_useless(feature)
+        if len(rows) < len(table):
+            feature = replace(feature, values=feature.values[rows])
+        if feature.is_missing().all():
+            reason = "empty"
+        elif not reason and feature.values.min() == feature.values.max():
+            reason = "constant"
+
+        if reason:
+            left_out[name] = reason
         else:
             features.append(feature)
-    if counter and not features and "picture files" not in left_out.values():
-        # With nothing else to learn from, 1 to n is the x of a curve.
-        del left_out[counter.column.name]
-        return [counter], left_out
+        if reason == "row number":
+            row_number = feature
+
+    if row_number and not features and "picture files" not in left_out.values():
+        # With nothing else to learn from, a column of 1 to n is taken to be the x of a curve.
+        del left_out[row_number.column.name]
+        return [row_number], left_out
     return features, left_out
 
 
-def _all_codes(table: Table, rows: np.ndarray, targets: np.ndarray) -> Iterable[np.ndarray]:
-    yield targets
-    yield from (distinct(cells)[1][rows] for cells in table.columns)
+def _make_schema(
+    table: Table, flags: ColumnFlags, target: Target, roles: dict[str, Feature], features: list[Feature]
+) -> Schema:
+    names = {flag: table.names[index] for flag, index in flags.roles.items()}
+    other_columns = [target.column] if target.column else []
+    other_columns += [feature.column for feature in roles.values()]
+    return Schema(
+        source="table",
+        input_shape=(len(features),),
+        task=target.task,
+        classes=target.classes,
+        columns=tuple(feature.column for feature in features),
+        target=names.get("target"),
+        file_columns=table.names,
+        delimiter=table.delimiter,
+        other_columns=tuple(other_columns),
+        weights=names.get("weights"),
+        group=names.get("group"),
+        time=names.get("time"),
+    )
+
+
+def _count_duplicates(table: Table, target: Target) -> int:
+    """Count the rows that equal an earlier one in every column, including the columns that are left out."""
+
+    def columns() -> Iterator[np.ndarray]:
+        yield target.values
+        for cells in table.columns:
+            _, codes = distinct(cells)
+            yield codes[target.rows]
+
+    return len(target.rows) - len(_first_copies(columns()))
 
 
 def _first_copies(columns: Iterable[np.ndarray]) -> np.ndarray:
     """Return the positions of the rows that equal no earlier one."""
     hashes = np.zeros(1, np.uint64)
     for values in columns:
-        hashes = (hashes ^ (hashes >> 29) ^ values.view(f"u{values.itemsize}")) * np.uint64(0x9E3779B97F4A7C15)
-    return np.sort(np.unique(hashes, return_index=True)[1])
+        bits = values.view(f"u{values.itemsize}")
+        hashes = (hashes ^ (hashes >> 29) ^ bits) * MULTIPLIER
+    _, first_rows = np.unique(hashes, return_index=True)
+    return np.sort(first_rows)

@@ -1,4 +1,7 @@
-"""Numbers as people write them: either decimal mark, grouped thousands, currency signs and accountants' negatives."""
+"""Numbers as people write them: either decimal mark, grouped thousands, currency signs and accountants' negatives.
+
+A decimal mark is "point" or "comma", or "" where nothing shows which.
+"""
 
 import re
 from collections.abc import Iterable
@@ -25,26 +28,37 @@ from kerasmlp.data.tables.table import Table
 from kerasmlp.predictor.schema import Column
 
 MARKS = {"point": ".", "comma": ","}
-PLAIN = r"[+-]?(?:[0-9]+(?:[{0}][0-9]*)?|[{0}][0-9]+)(?:[eE][+-]?[0-9]+)?"
-GROUPED = r"[+-]?[1-9][0-9]{{0,2}}(?:[{1} '’][0-9]{{3}})+(?:[{0}][0-9]*)?"
+# Patterns for 1234.5, for 1,234.5 and for the Indian 1,23,456.7. The first two are templates for either mark.
+PLAIN = r"[+-]?(?:[0-9]+(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][+-]?[0-9]+)?"
+GROUPED = r"[+-]?[1-9][0-9]{{0,2}}(?:[{thousands} '’][0-9]{{3}})+(?:[{mark}][0-9]*)?"
 LAKHS = r"[+-]?[1-9][0-9]?(?:,[0-9][0-9])+,[0-9]{3}(?:\.[0-9]*)?"
 SPELLINGS = {
-    "point": re.compile(f"{PLAIN}|{GROUPED}".format(".", ",") + f"|{LAKHS}"),
-    "comma": re.compile(f"{PLAIN}|{GROUPED}".format(",", ".")),
+    "point": re.compile(f"{PLAIN}|{GROUPED}".format(mark=".", thousands=",") + f"|{LAKHS}"),
+    "comma": re.compile(f"{PLAIN}|{GROUPED}".format(mark=",", thousands=".")),
 }
-# Not NFKC, which would turn 10² into 102.
+# Unicode's NFKC form is not used for this, since it would turn 10² into 102.
 TO_ASCII = str.maketrans("０１２３４５６７８９．，＋－−\xa0\u202f\u2009", "0123456789.,+--   ")
-SIGNS = re.compile(r" ?[$€£¥₹%] ?")
+CURRENCY_OR_PERCENT = re.compile(r" ?[$€£¥₹%] ?")
 NEGATIVE = re.compile(r"\((.+)\)|(.+)-")
 # The mark that usually goes with a delimiter.
-USUAL = {",": "point", " ": "point", ";": "comma"}
-# Stands for the mark of a file whose columns contradict its delimiter or the model.
+USUAL_MARKS = {",": "point", " ": "point", ";": "comma"}
+# This stands for the mark of a file whose columns contradict its delimiter or the model.
 DISPUTED = "disputed"
-MARKERS = from_texts({spelled for marker in NO_VALUE for spelled in (marker, marker.upper(), marker.title())})
+MISSING_CELLS = from_texts({spelled for marker in NO_VALUE for spelled in (marker, marker.upper(), marker.title())})
+# The decimal mark is inferred from samples of these sizes.
+MAX_VOTING_COLUMNS = 100
+MAX_VOTING_CELLS = 5
+SAMPLE_ROWS = 100
+FLAG_SAMPLE_ROWS = 1000
+# With no other evidence, a column of so few different texts may be a list of choices, such as 1,2.
+FEW_TEXTS = 10
+# A failing cast is slow, so a column longer than this is first tried on a sample.
+MAX_UNSAMPLED_ROWS = 2000
 
 
 def parse_number(text: str, decimal: str) -> float | None:
-    text = SIGNS.sub("", text.translate(TO_ASCII))
+    """Return the number that `text` spells with this decimal mark, or None if it spells none."""
+    text = CURRENCY_OR_PERCENT.sub("", text.translate(TO_ASCII))
     if negative := NEGATIVE.fullmatch(text):
         text = "-" + (negative[1] or negative[2])
     if not SPELLINGS[decimal].fullmatch(text):
@@ -53,6 +67,7 @@ def parse_number(text: str, decimal: str) -> float | None:
 
 
 def is_number(text: str) -> bool:
+    """Whether `text` spells a number with either decimal mark."""
     return any(parse_number(text, decimal) is not None for decimal in MARKS)
 
 
@@ -61,32 +76,46 @@ def assume_decimal(table: Table, indices: Iterable[int], trained: str = "", trai
 
     The number columns at `indices` only ever confirm what the delimiter or training suggests, since a version such as
     2.1, or a choice such as 1,2, looks like a number too.
+
+    Args:
+        table: The table being read.
+        indices: The positions of the columns that may hold numbers.
+        trained: The mark that these columns had in training, if this is a later table.
+        trained_delimiter: The training file's delimiter, or None if the model does not record its file's spelling.
+
+    Returns:
+        A decimal mark, or `DISPUTED` if the evidence conflicts.
     """
     if table.reading.decimal != "auto":
         return table.reading.decimal
-    # A model from before marks were stored goes by the other columns alone, as it always did.
-    usual, votes = "" if trained_delimiter is None else USUAL.get(table.delimiter, ""), []
-    for cells in islice(filter(is_text, (table.columns[index] for index in indices)), 100):
-        texts = list(count_values(cells[:100]))
-        if (usual or trained or trained_delimiter is None or len(texts) > 10) and all(map(is_number, texts)):
+    # A model that does not record its file's spelling goes by the columns alone.
+    columns_alone = trained_delimiter is None
+    usual = "" if columns_alone else USUAL_MARKS.get(table.delimiter, "")
+    votes = []
+    for cells in islice(filter(is_text, (table.columns[index] for index in indices)), MAX_VOTING_COLUMNS):
+        texts = list(count_values(cells[:SAMPLE_ROWS]))
+        may_vote = usual or trained or columns_alone or len(texts) > FEW_TEXTS
+        if may_vote and all(map(is_number, texts)):
             votes.append(_shown_decimal(texts))
     if shown := _majority(votes):
         return shown if shown == trained or usual in ("", shown) else DISPUTED
-    return trained if not trained or table.delimiter == trained_delimiter or usual in ("", trained) else DISPUTED
+    if not trained or table.delimiter == trained_delimiter or usual in ("", trained):
+        return trained
+    return DISPUTED
 
 
 def plain_numbers(table: Table, index: int, assumed: str) -> np.ndarray | None:
-    """Return a column that Arrow can convert by itself, which is the common case and by far the fastest."""
+    """Return float64 if Arrow can convert the column by itself, which is common and by far the fastest; else None."""
     cells = table.columns[index]
     if is_text(cells):
-        if assumed != "point" and (assumed or table.delimiter not in ", "):
+        if not _implies_point(table, assumed):
             return None
-        if (missing := pc.is_in(cells, MARKERS)).true_count:
+        missing = pc.is_in(cells, MISSING_CELLS)
+        if missing.true_count:
             cells = pc.if_else(missing, NAN, cells)
     with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        # A failing cast is slow, so try a long column's first cells first.
-        if len(cells) > 2000:
-            to_floats(cells[:100])
+        if len(cells) > MAX_UNSAMPLED_ROWS:
+            to_floats(cells[:SAMPLE_ROWS])
         return to_floats(cells)
     return None
 
@@ -94,12 +123,26 @@ def plain_numbers(table: Table, index: int, assumed: str) -> np.ndarray | None:
 def read_numbers(
     table: Table, index: int, column: Column, advice: str = "", plain: np.ndarray | None = None
 ) -> tuple[np.ndarray, Column]:
-    """Return float64, NaN where missing, and `column` with the mark that was used; or name a cell that is no number."""
+    """Read a column of numbers, or name a cell that is not one.
+
+    Args:
+        table: The table being read.
+        index: The column's position.
+        column: Its unit, and the decimal mark to assume if its cells show none.
+        advice: The end of the error message for a cell that is not a number.
+        plain: The result of `plain_numbers`, if the caller has it already.
+
+    Returns:
+        float64 of shape (rows,) with NaN where missing, and `column` with the mark that was used.
+    """
     numbers = plain_numbers(table, index, column.decimal) if plain is None else plain
+    decimal = column.decimal
     if numbers is None:
-        numbers, decimal = _spelled_numbers(table, index, column, advice)
-    else:
-        decimal = column.decimal or ("point" if (numbers > np.floor(numbers)).any() else "")
+        cells = _trimmed(table, index, column.unit)
+        decimal = _infer_decimal(table, index, cells, decimal)
+        numbers = _parse_cells(table, index, cells, decimal or "point", advice)
+    elif not decimal and (numbers > np.floor(numbers)).any():
+        decimal = "point"
     if np.isinf(numbers).any():
         raise table.cell_error(index, np.isinf(numbers).argmax(), "which is infinite. Correct or empty the cell.")
     decimal = decimal if decimal in MARKS else ""
@@ -119,18 +162,18 @@ def _trimmed(table: Table, index: int, unit: str) -> pa.Array:
     return pc.replace_substring_regex(cells, rf"\s*\Q{unit}\E$", "") if unit else cells
 
 
-def _spelled_numbers(table: Table, index: int, column: Column, advice: str) -> tuple[np.ndarray, str]:
-    cells = _trimmed(table, index, column.unit)
-    decimal = _decimal(table, index, cells, column.decimal)
-    return _parse_cells(table, index, cells, decimal or "point", advice), decimal
+def _implies_point(table: Table, assumed: str) -> bool:
+    """Whether a full stop may be taken for the decimal mark with no look at the cells."""
+    return assumed == "point" or (not assumed and table.delimiter in ("", ",", " "))
 
 
 def _parse_cells(table: Table, index: int, cells: pa.Array, decimal: str, advice: str = "") -> np.ndarray:
-    simple = pc.match_substring_regex(cells, f"^{PLAIN.format(MARKS[decimal])}$")
+    """Have Arrow convert the plainly written cells, and parse each different one of the rest in Python."""
+    is_plain = pc.match_substring_regex(cells, f"^{PLAIN.format(mark=MARKS[decimal])}$")
     numbers = np.empty(len(cells))
-    numbers[to_numpy(simple)] = to_floats(pc.replace_substring(cells.filter(simple), ",", "."))
-    rest = np.flatnonzero(~to_numpy(simple))
-    texts, codes = distinct(cells.filter(pc.invert(simple)))
+    numbers[to_numpy(is_plain)] = to_floats(pc.replace_substring(cells.filter(is_plain), ",", "."))
+    rest = np.flatnonzero(~to_numpy(is_plain))
+    texts, codes = distinct(cells.filter(pc.invert(is_plain)))
     parsed = [np.nan if text.casefold() in NO_VALUE else parse_number(text, decimal) for text in texts]
     if None in parsed:
         bad = parsed.index(None)
@@ -141,20 +184,26 @@ def _parse_cells(table: Table, index: int, cells: pa.Array, decimal: str, advice
     return numbers
 
 
-def _decimal(table: Table, index: int, cells: pa.Array, assumed: str) -> str:
-    """Take the mark from the flag, the column's own cells or what is `assumed`, and never guess at 1,234."""
-    if (flag := table.reading.decimal) != "auto":
+def _infer_decimal(table: Table, index: int, cells: pa.Array, assumed: str) -> str:
+    """Take the mark from the flag, else the column's own cells, else what is `assumed`. 1,234 alone is refused."""
+    flag = table.reading.decimal
+    if flag != "auto":
         # The flag gives way only to a column in which no cell fits it, such as versions in a German file.
-        marked = [text for text in distinct(cells[:1000])[0] if "." in text or "," in text]
-        return flag if any(parse_number(text, flag) is not None for text in marked) else _shown_decimal(marked) or flag
-    if shown := _shown_decimal(cells[:100].to_pylist()):
+        sample, _ = distinct(cells[:FLAG_SAMPLE_ROWS])
+        marked = [text for text in sample if "." in text or "," in text]
+        if any(parse_number(text, flag) is not None for text in marked):
+            return flag
+        return _shown_decimal(marked) or flag
+    if shown := _shown_decimal(cells[:SAMPLE_ROWS].to_pylist()):
         return shown
     texts, codes = distinct(cells)
-    if decimal := _shown_decimal(texts) or (assumed if assumed in MARKS else ""):
-        return decimal
+    if shown := _shown_decimal(texts):
+        return shown
+    if assumed in MARKS:
+        return assumed
     for code, text in enumerate(texts):
         if ("," in text or "." in text) and is_number(text):
-            if "." in text and not assumed and table.delimiter in ", ":
+            if "." in text and _implies_point(table, assumed):
                 return "point"
             problem = "whose mark may stand for decimals or for thousands. Give --decimal=point or --decimal=comma."
             raise table.cell_error(index, (codes == code).argmax(), problem)
@@ -162,12 +211,20 @@ def _decimal(table: Table, index: int, cells: pa.Array, assumed: str) -> str:
 
 
 def _shown_decimal(texts: Iterable[str]) -> str:
-    """Return the mark that the first few telling texts need, or "" if all can be read either way."""
-    marked = (text for text in texts if "." in text or "," in text)
-    fitting = ([decimal for decimal in MARKS if parse_number(text, decimal) is not None] for text in marked)
-    return _majority(list(islice((marks[0] for marks in fitting if len(marks) == 1), 5)))
+    """Return the mark that the first few unambiguous texts need, or "" if all can be read either way."""
+    votes = []
+    for text in texts:
+        if "." in text or "," in text:
+            fitting = [decimal for decimal in MARKS if parse_number(text, decimal) is not None]
+            if len(fitting) == 1:
+                votes += fitting
+            if len(votes) == MAX_VOTING_CELLS:
+                break
+    return _majority(votes)
 
 
-def _majority(marks: list[str]) -> str:
-    lead = marks.count("point") - marks.count("comma")
-    return "point" if lead > 0 else "comma" if lead < 0 else ""
+def _majority(votes: list[str]) -> str:
+    points, commas = votes.count("point"), votes.count("comma")
+    if points == commas:
+        return ""
+    return "point" if points > commas else "comma"

@@ -24,43 +24,60 @@ from kerasmlp.settings.config import Reading
 # These bound a table that is held whole; prediction streams any number of rows.
 MAX_ROWS = 50_000_000
 MAX_CELLS = 500_000_000
+# A text file's format and layout are inferred from a sample of its first lines.
 SAMPLE_LINES = 200
+MIN_SAMPLE_LINES = 4
 SAMPLE_CHARACTERS = 2**20
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
+PARQUET_START = b"PAR1"
+# An .xlsx or .ods file is a zip archive, and an .xls file an OLE compound document.
 WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*[\[{]|\[[^\]\n]*,)')
 MARKUP_START = re.compile(r"\s*<([?!]|html|table)", re.IGNORECASE)
 FORMATS = "A table is delimited text, JSON Lines, Parquet or a workbook."
 
 
-def read_pieces(source: Any, reading: Reading, expected: Expected) -> Iterator[Table]:
-    is_path, rows = isinstance(source, Path), 0
-    for chunk in _read_path(source, reading, expected) if is_path else read_memory(source, reading):
+def read_chunks(source: Any, reading: Reading, expected: Expected) -> Iterator[Table]:
+    """Yield a table's rows in order, in chunks that are never empty.
+
+    Args:
+        source: A `Path`, or a table in memory.
+        reading: What the user said about how to read it.
+        expected: What the caller knows of its columns.
+    """
+    is_path = isinstance(source, Path)
+    chunks = _read_path(source, reading, expected) if is_path else read_memory(source, reading)
+    rows = 0
+    for chunk in chunks:
         if len(chunk.names) > MAX_COLUMNS + 1:
             raise UserError(f"{chunk.title} has {len(chunk.names):,} columns; the limit is {MAX_COLUMNS:,} features.")
-        if chunk.columns and len(chunk.columns[0]):
-            count = len(chunk.columns[0])
-            yield chunk if len(chunk) else replace(chunk, places=rows + 1 + np.arange(count))
+        count = len(chunk.columns[0]) if chunk.columns else 0
+        if count:
+            # Frames and Parquet files do not number their rows.
+            yield chunk if len(chunk.places) else replace(chunk, places=rows + 1 + np.arange(count))
             rows += count
     if not rows:
         raise UserError(f"{source if is_path else 'The table'} has no rows.")
 
 
 def read_whole(source: Any, reading: Reading, expected: Expected) -> Table:
-    chunks, places, rows = [], [], 0
-    for chunk in read_pieces(source, reading, expected):
+    """Return the chunks of `read_chunks` as one table."""
+    columns_by_chunk = []
+    places = []
+    rows = 0
+    for chunk in read_chunks(source, reading, expected):
         rows += len(chunk)
         if rows > MAX_ROWS or rows * len(chunk.names) > MAX_CELLS:
             raise UserError(
                 f"{chunk.title} is over the limit of {MAX_ROWS:,} rows or {MAX_CELLS:,} cells. Take a sample."
             )
-        chunks.append(list(chunk.columns))
+        columns_by_chunk.append(list(chunk.columns))
         places.append(chunk.places)
-    if len(chunks) == 1:
+    if len(columns_by_chunk) == 1:
         return chunk
-    # Popping frees each column's chunks as soon as they are joined.
-    columns = [pa.concat_arrays([chunk.pop() for chunk in chunks]) for _ in chunk.names]
-    return replace(chunk, columns=columns[::-1], places=np.concatenate(places))
+    # Popping frees each column's chunks as soon as they are joined. It goes from the last column to the first.
+    joined = [pa.concat_arrays([columns.pop() for columns in columns_by_chunk]) for _ in chunk.names]
+    return replace(chunk, columns=joined[::-1], places=np.concatenate(places))
 
 
 def _read_path(path: Path, reading: Reading, expected: Expected) -> Iterator[Table]:
@@ -68,7 +85,8 @@ def _read_path(path: Path, reading: Reading, expected: Expected) -> Iterator[Tab
     try:
         if not (path.is_dir() or path.is_file()):
             raise UserError(f"{path} is not a file or a folder. Save the table to a file first.")
-        if path.is_dir() or (start := _first_bytes(path)) == b"PAR1" or (start and path.suffix.lower() == ".parquet"):
+        start = _first_bytes(path) if path.is_file() else b""
+        if path.is_dir() or start == PARQUET_START or (start and path.suffix.lower() == ".parquet"):
             yield from read_parquet(path, reading)
         elif start in WORKBOOK_STARTS:
             yield read_workbook(path, reading, expected)
@@ -103,9 +121,10 @@ def _read_lines(path: Path, reading: Reading, expected: Expected) -> Iterator[Ta
         sample: list[str] = []
         for line in islice(iter(text.readline, ""), SAMPLE_LINES):
             sample.append(line if sample else line.removeprefix("\ufeff"))
-            if sum(map(len, sample)) > SAMPLE_CHARACTERS and len(sample) > 3:
+            if sum(map(len, sample)) > SAMPLE_CHARACTERS and len(sample) >= MIN_SAMPLE_LINES:
                 break
         start = "".join(sample)[:1000]
+        # NUL is valid UTF-8, but it shows that the file is binary or UTF-16.
         if "\0" in start.partition("\n")[0]:
             raise UnicodeError
         if MARKUP_START.match(start):

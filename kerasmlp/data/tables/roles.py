@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,15 +15,20 @@ from kerasmlp.errors import UserError
 from kerasmlp.predictor.schema import Label
 
 TOTAL = re.compile(r"((grand |sub)?totals?|sum):?", re.IGNORECASE)
-# Each flag, and the kind of column that it takes if there is only one.
+# A label such as Total is looked for in this many columns from the left.
+TOTAL_LABEL_COLUMNS = 3
+# Each flag, and the kind that its column is read as. That of --time is inferred, as a date or a number.
 ROLES = {"weights": "number", "group": "category", "time": ""}
 
 
-def find_totals(table: Table, levels: frozenset[str] = frozenset()) -> UserError | None:
+def totals_error(table: Table, levels: frozenset[str] = frozenset()) -> UserError | None:
     """Return the error for a last row that alone is labelled Total, unless that is one of the model's `levels`."""
-    for index, cells in enumerate(table.columns[:3]):
-        last = (cells[-1].as_py() or "").strip() if is_text(cells) else ""
-        if TOTAL.fullmatch(last) and last.casefold() not in levels and cells.to_pylist().count(cells[-1].as_py()) == 1:
+    for index, cells in enumerate(table.columns[:TOTAL_LABEL_COLUMNS]):
+        if not is_text(cells):
+            continue
+        last_cell = cells[-1].as_py()
+        label = (last_cell or "").strip()
+        if TOTAL.fullmatch(label) and label.casefold() not in levels and cells.to_pylist().count(last_cell) == 1:
             return table.cell_error(index, len(table) - 1, "so this seems to be a row of totals. Remove it.")
     return None
 
@@ -37,12 +41,12 @@ def given_labels(table: Table, labels: Any) -> tuple[np.ndarray, np.ndarray]:
     if len(shape) == 2:
         labels = labels.iloc[:, 0] if hasattr(labels, "iloc") else np.asarray(labels)[:, 0]
     cells = to_arrow(labels)
-    # Labels from Python are meant as they are, so NA is a class; a float NaN among texts is spelled "nan".
+    # Labels from Python are meant as they are, so NA is a class. Only the texts of None, NaN and pandas.NA are missing.
     return present_labels(cells, sorted(MISSING - {"", "nan", "<na>"}))
 
 
 def present_labels(cells: pa.Array, classes: Sequence[Label] = ()) -> tuple[np.ndarray, np.ndarray]:
-    """Return labels as they were written, and their rows. A marker such as NA counts if it is in `classes`."""
+    """Return the labels that are not missing, as written, and their rows. NA is a label if it is in `classes`."""
     cells = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
     if not is_text(cells) and not pa.types.is_temporal(cells.type):
         present = ~np.isnan(to_floats(cells))
@@ -54,17 +58,27 @@ def present_labels(cells: pa.Array, classes: Sequence[Label] = ()) -> tuple[np.n
 
 
 def present_numbers(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the numbers that are not NaN, and their rows."""
     rows = np.flatnonzero(~np.isnan(values))
     return values[rows], rows
 
 
 def role_arrays(table: Table, features: Mapping[str, Feature], rows: np.ndarray, is_training: bool) -> dict[str, Any]:
-    """Check the columns behind each of ROLES, and return them at `rows` as the fields of `Rows`."""
+    """Check the columns of --weights, --group and --time, and return them as keyword arguments for `Rows`.
+
+    Args:
+        table: The table that they come from.
+        features: By flag, each whole column.
+        rows: The positions of the rows that have a target. Only these are checked and returned.
+        is_training: Whether the rows are yet to be split, which a constant group or time would not allow.
+    """
     fields: dict[str, Any] = {"source_rows": rows if len(rows) < len(table) else None}
-    for flag, whole in features.items():
-        name, feature = whole.column.name, replace(whole, values=whole.values[rows])
-        index, values = table.find(name) or 0, feature.values
-        if (missing := feature.is_missing()).any():
+    for flag, feature in features.items():
+        name = feature.column.name
+        index = table.find(name) or 0
+        values = feature.values[rows]
+        missing = feature.is_missing()[rows]
+        if missing.any():
             raise table.cell_error(index, rows[missing.argmax()], f"but --{flag} needs a value in every row.")
         if flag == "time" and feature.texts:
             raise table.cell_error(index, rows[0], "but --time takes a column of dates or numbers.")

@@ -15,7 +15,7 @@ from kerasmlp.data.tables.layout import Expected
 from kerasmlp.data.tables.numbers import read_stored_numbers
 from kerasmlp.data.tables.opening import read_whole
 from kerasmlp.data.tables.roles import ROLES, given_labels, present_labels, present_numbers, role_arrays
-from kerasmlp.data.tables.table import Table, fold, unnamed
+from kerasmlp.data.tables.table import Table, normalize_name, unnamed
 from kerasmlp.data.targets import encode_targets
 from kerasmlp.errors import UserError
 from kerasmlp.predictor.rows import Rows
@@ -40,7 +40,7 @@ def open_stored(source: Any, schema: Schema, reading: Reading) -> Table:
     written_names = {name for index, name in enumerate(schema.file_columns) if name != unnamed(index)}
     # Only the columns in use are looked for, so that one which training left out may since have been deleted.
     used_names = {schema.target, *(column.name for column in (*schema.columns, *schema.other_columns))}
-    expected = Expected(frozenset(map(fold, written_names & used_names)), delimiter=schema.delimiter or "")
+    expected = Expected(frozenset(map(normalize_name, written_names & used_names)), delimiter=schema.delimiter or "")
     return read_whole(source, replace(reading, header="yes" if written_names else "no"), expected)
 
 

@@ -17,7 +17,7 @@ import pyarrow.csv
 from kerasmlp import console
 from kerasmlp.data.tables.cells import TEXT, from_numpy, from_texts, to_numpy
 from kerasmlp.data.tables.layout import Expected, Row, find_delimiter, find_top, split_lines
-from kerasmlp.data.tables.table import Table, column_names
+from kerasmlp.data.tables.table import MAX_CELL_LENGTH_IN_MESSAGE, Table, column_names
 from kerasmlp.errors import UserError
 from kerasmlp.settings.config import Reading
 
@@ -27,27 +27,44 @@ CHARACTERS_PER_COLUMN = 4000
 
 
 def read_text(text: TextIO, sample: list[str], title: str, reading: Reading, expected: Expected) -> Iterator[Table]:
-    """Read a file whose first lines, `sample`, have been taken from `text` already."""
+    """Yield the chunks of a delimited file.
+
+    Args:
+        text: The open file, positioned after `sample`.
+        sample: Its first lines, from which the delimiter and the header are inferred.
+        title: What to call it in messages.
+        reading: What the user said about how to read it.
+        expected: What the caller knows of its columns.
+    """
     delimiter, rows, width = find_delimiter(sample, expected)
     if len(rows) < 2:
         # A fault at the very top leaves too few rows to go by; reading them again reports it.
         sample = [*sample, *text]
         rows = [row for row in split_lines(sample, delimiter) if not row.is_blank]
-        width = width or (len(rows[0].cells) if rows else 0)
     if not rows:
         raise UserError(f"{title} is empty.")
+    width = width or len(rows[0].cells)
     top, has_header = find_top(rows, width, expected, reading.header)
     names = column_names(rows[top].cells if has_header else [""] * width)
     table = Table(title, names, reading, place="line", has_header=has_header, skipped_lines=top)
     _check_width(rows[top], delimiter, width)
-    start = rows[top].end if has_header else rows[top].line - 1 if top else 0
-    blocks = _blocks(table, text, "".join(sample[start:]), start, delimiter)
-    # A lone cell that is empty is a missing value, but spreadsheets pad wider tables with empty rows.
-    yield from blocks if width == 1 else _without_blank_rows(replace(chunk, delimiter=delimiter) for chunk in blocks)
+    if has_header:
+        lines_above = rows[top].last_line
+    elif top:
+        lines_above = rows[top].first_line - 1
+    else:
+        lines_above = 0
+    chunks = _read_blocks(table, text, "".join(sample[lines_above:]), lines_above, delimiter)
+    # In a single column an empty line is a missing value, but spreadsheets pad wider tables with empty rows.
+    if width > 1:
+        chunks = _without_blank_rows(replace(chunk, delimiter=delimiter) for chunk in chunks)
+    yield from chunks
 
 
-def _blocks(table: Table, text: TextIO, block: str, line: int, delimiter: str) -> Iterator[Table]:
-    size = max(BLOCK_CHARACTERS, CHARACTERS_PER_COLUMN * len(table.names))
+def _read_blocks(table: Table, text: TextIO, block: str, lines_read: int, delimiter: str) -> Iterator[Table]:
+    """Yield `table` filled with each block of lines in turn. `block` holds the lines already taken from `text`."""
+    width = len(table.names)
+    size = max(BLOCK_CHARACTERS, CHARACTERS_PER_COLUMN * width)
     while True:
         block += text.read(size)
         # End on a line that holds something, so as to know the blank lines at the end of the file from missing cells.
@@ -56,30 +73,44 @@ def _blocks(table: Table, text: TextIO, block: str, line: int, delimiter: str) -
         block = (block + last).rstrip("\n") + "\n"
         if block.isspace():
             return
-        count = block.count("\n")
-        if columns := _read_strict(block, count, delimiter, len(table.names)):
-            yield replace(table, columns=columns, places=line + 1 + np.arange(count))
-            line, block = line + count, ""
-            continue
-        rows = []
-        # A quoted cell may run on past the block.
-        for row in split_lines(chain(io.StringIO(block), iter(text.readline, "")), delimiter, line):
-            rows.append(row._replace(cells=[""] * len(table.names)) if row.is_blank else row)
-            _check_width(rows[-1], delimiter, len(table.names))
-            if row.end >= line + count:
-                break
-        columns = [from_texts(cells) for cells in zip(*(row.cells for row in rows), strict=True)]
-        yield replace(table, columns=columns, places=np.array([row.line for row in rows]))
-        line, block = rows[-1].end, ""
+        line_count = block.count("\n")
+        if columns := _read_strict(block, line_count, delimiter, width):
+            places = lines_read + 1 + np.arange(line_count)
+            lines_read += line_count
+        else:
+            rows = _read_lenient(block, text, lines_read, delimiter, width)
+            columns = [from_texts(cells) for cells in zip(*(row.cells for row in rows), strict=True)]
+            places = np.array([row.first_line for row in rows])
+            lines_read = rows[-1].last_line
+        yield replace(table, columns=columns, places=places)
+        block = ""
+
+
+def _read_lenient(block: str, text: TextIO, lines_read: int, delimiter: str, width: int) -> list[Row]:
+    """Split a block in Python, reading on in `text` if its last row has a quoted cell that runs past its end."""
+    last_line = lines_read + block.count("\n")
+    rows = []
+    for row in split_lines(chain(io.StringIO(block), iter(text.readline, "")), delimiter, lines_read):
+        if row.is_blank:
+            row = row._replace(cells=[""] * width)
+        _check_width(row, delimiter, width)
+        rows.append(row)
+        if row.last_line >= last_line:
+            break
+    return rows
 
 
 def _read_strict(block: str, lines: int, delimiter: str, width: int) -> list[pa.Array]:
-    """Have Arrow read strict CSV with one row a line. It is fast, but would let an unclosed quote swallow rows."""
+    """Have Arrow read a block of strict CSV with one row a line. Any other block gives no columns.
+
+    Arrow is fast, but it would let an unclosed quote swallow rows, so the quotes are checked first.
+    """
     mark = re.escape(delimiter)
     strict = rf'^(?:(?:"(?:[^"\n]|"")*"|[^"\n{mark}]*)[{mark}\n])*$'
     if delimiter == " " or ('"' in block and not pc.match_substring_regex(from_texts([block]), strict)[0].as_py()):
         return []
-    names, content = list(map(str, range(width))), block.encode()
+    names = [str(index) for index in range(width)]
+    content = block.encode()
     with suppress(pa.ArrowInvalid):
         read = pyarrow.csv.read_csv(
             pa.BufferReader(content),
@@ -94,8 +125,8 @@ def _read_strict(block: str, lines: int, delimiter: str, width: int) -> list[pa.
 def _check_width(row: Row, delimiter: str, width: int) -> None:
     if len(row.cells) != width:
         raise csv.Error(
-            f"line {row.line}: expected {width} cells like the other rows, but found {len(row.cells)} in "
-            f"{delimiter.join(row.cells)[:60]!r}. Correct or remove that line."
+            f"line {row.first_line}: expected {width} cells like the other rows, but found {len(row.cells)} in "
+            f"{delimiter.join(row.cells)[:MAX_CELL_LENGTH_IN_MESSAGE]!r}. Correct or remove that line."
         )
 
 
@@ -107,7 +138,7 @@ def _without_blank_rows(chunks: Iterator[Table]) -> Iterator[Table]:
             filled |= to_numpy(pc.binary_length(pc.utf8_trim_whitespace(cells))) > 0
             if filled.all():
                 break
-        else:
+        if not filled.all():
             skipped += int((~filled).sum())
             columns = [cells.filter(from_numpy(filled)) for cells in chunk.columns]
             chunk = replace(chunk, columns=columns, places=chunk.places[filled])

@@ -225,7 +225,7 @@ def test_small_tables_copies_and_plain_formulas_raise_no_alarm(frame):
         assert load(table).schema.caveats == ()
 
 
-def test_the_account_of_a_wide_table_is_short():
+def test_the_summary_of_a_wide_table_is_short():
     data = load(pd.DataFrame(np.random.default_rng(0).normal(size=(60, 1000))), target="-1")
     assert data.values.shape == (60, 999)
     assert len("".join(data.schema.account)) < 450
