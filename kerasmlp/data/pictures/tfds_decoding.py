@@ -175,7 +175,7 @@ def _download_and_prepare(builder: Any, data_dir: Path) -> None:
 def _with_quick_encoding(builder: Any, data_dir: Path, pixels_by_png: dict[bytes, bytes]) -> Any:
     """For a set like MNIST, return a builder that hands tfds its pictures as PNG files. Others are returned as is.
 
-    tfds would run a TensorFlow op for each picture, which takes far longer than compressing one so small. Each
+    tfds would run a TensorFlow op for each picture, which takes far longer than writing one so small. Each
     picture's pixels are also kept in `pixels_by_png`, which saves decoding them again.
     """
     features = builder.info.features
@@ -210,11 +210,12 @@ def _grey_png(levels: np.ndarray) -> bytes:
     # Each line starts with the number of its filter, where 0 is none.
     lines = np.zeros((height, 1 + width), np.uint8)
     lines[:, 1:] = levels
-    # For a small picture, setting up zlib's default window would take longer than the compression.
-    compressor = zlib.compressobj(1, wbits=10, memLevel=4, strategy=zlib.Z_RLE)
-    compressed = compressor.compress(lines.data) + compressor.flush()
+    # Level 0 stores the lines as they are. Compressing MNIST would save 40 MB, and add over a second to the first run.
+    # The small window and memory level only make the compressor quick to set up.
+    compressor = zlib.compressobj(0, wbits=10, memLevel=4)
+    stream = compressor.compress(lines.data) + compressor.flush()
     start, end = _png_frame(width, height)
-    return start + _png_chunk(b"IDAT", compressed) + end
+    return start + _png_chunk(b"IDAT", stream) + end
 
 
 @functools.cache
