@@ -2,13 +2,15 @@
 
 import numbers
 import os
+import signal
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from kerasmlp import console
 from kerasmlp.commands.run import Run
 from kerasmlp.data.dataset import Given
-from kerasmlp.errors import UserError
+from kerasmlp.errors import Interrupted, UserError
 from kerasmlp.settings.config import IN_MEMORY, Config
 
 
@@ -18,34 +20,70 @@ def train(
     *,
     validation_data: Any = None,
     test_data: Any = None,
+    callbacks: Sequence[Any] = (),
     verbose: bool = True,
     **settings: Any,
 ) -> Run | None:
-    """Train, and return the run. Among several workers, only the chief gets it and the others get None.
+    """Train a model and save it in a run folder, as `kerasmlp train` does.
 
-    `train_data` is a path, a frame, an array, or a pair (features, labels); without it, a tfds set is used.
-    `target` is a column's name or position, or the labels themselves. Every other flag is a keyword argument.
+    Args:
+        train_data: A path, a frame, an array, a list of pictures, or a pair (features, labels). Without it, the tfds
+            set named by `dataset` is used, which by default is MNIST.
+        target: The name or position of the column to predict, or the labels themselves.
+        validation_data: Labelled examples to validate on, in place of a share of `train_data`.
+        test_data: Labelled examples to score on, in place of a share of `train_data`.
+        callbacks: Keras callbacks. An ensemble's presets then train one after another, and each calls them.
+        verbose: Whether to write progress and notes to standard error.
+        **settings: Any flag of `kerasmlp train`, such as `hidden=[512, 256]`, `epochs=10` or `model_dir="runs/a"`.
+
+    Returns:
+        The finished run. Among several workers, only the chief gets it and the others get None.
+
+    Raises:
+        UserError: For a mistake in the settings or the data.
+
+    Example:
+        >>> run = kerasmlp.train("penguins.csv", "species")
+        >>> run.metrics["test"]["accuracy"]
     """
-    from kerasmlp.commands.train import train_folder
+    from kerasmlp.commands.train import prepare, train_in_folder
 
     if target is not None and not isinstance(target, str | numbers.Integral):
         if isinstance(train_data, str | os.PathLike | None):
             raise UserError("Labels need features in an array or a DataFrame. For a file, name the target column.")
         train_data, target = (train_data, target), None
-    given = Given(train_data, validation_data, test_data)
-    names = {f"{name}_data": _name(getattr(given, name)) for name in ("train", "validation", "test")}
-    names["target"] = target
-    if isinstance(first := settings.get("init_from"), Run):
-        names["init_from"] = first.model_dir
+    settings |= {
+        "target": target,
+        "train_data": _as_setting(train_data),
+        "validation_data": _as_setting(validation_data),
+        "test_data": _as_setting(test_data),
+    }
+    if isinstance(settings.get("init_from"), Run):
+        settings["init_from"] = settings["init_from"].model_dir
     with console.quiet(not verbose):
-        folder = train_folder(Config.from_names(settings | names), given)
+        run = prepare(Config.from_names(settings), Given(train_data, validation_data, test_data))
+        try:
+            folder = train_in_folder(run, callbacks)
+        except Interrupted as stop:
+            # The signal was held back only until a checkpoint was written. It is the calling program's to handle.
+            console.note(f"{stop} To resume, repeat the call with model_dir={stop.model_dir!r}.")
+            signal.raise_signal(stop.signal_number)
+            raise
     return Run(folder.path) if folder else None
 
 
 def load(model_dir: str | Path) -> Run:
-    """Open a finished run, to `predict`, `predict_proba` or `evaluate`."""
+    """Open a finished run. This does not import TensorFlow.
+
+    Args:
+        model_dir: The folder that training printed.
+
+    Example:
+        >>> kerasmlp.load("runs/penguins").predict("new_penguins.csv")
+    """
     return Run(model_dir)
 
 
-def _name(data: Any) -> Any:
+def _as_setting(data: Any) -> Any:
+    """A path is stored with the run. Data from Python is not."""
     return data if isinstance(data, str | os.PathLike | None) else IN_MEMORY

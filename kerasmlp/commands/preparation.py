@@ -5,6 +5,7 @@ None of it needs TensorFlow, so the command line does it while that is being imp
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from kerasmlp import hardware
 from kerasmlp.data import dataset as datasets
@@ -72,7 +73,8 @@ def define(config: Config, dataset: Dataset) -> PreparedRun:
         if folder.holds_a_run:
             stored = folder.read_definition()
             recipe = folder.read_recipe_to_resume()
-            filled = replace(config, **{flag.removeprefix("--"): value for flag, value in stored.settings.items()})
+            settings: dict[str, Any] = {flag.removeprefix("--"): value for flag, value in stored.settings.items()}
+            filled = replace(config, **settings)
             initial_model = initial_model or folder.read_initial_model(dataset)
     data = TrainingData(dataset.rows, dataset.splits, recipe, initial_model)
     definition = Definition(dataset.fingerprint, given, identity(filled), recipe, data.predictor.schema)
@@ -134,6 +136,8 @@ def _continuing(recipe: Recipe, initial_model: Predictor, config: Config) -> Rec
         default = next((each for each in recipe.presets if each.preset == member.preset), recipe.presets[0])
         rate = config.learning_rate or float(f"{CONTINUED_RATE * default.learning_rate:.3g}")
         presets.append(
-            replace(default, preset=member.preset, hidden=hidden, activation=activation, learning_rate=rate, directions=0)
+            replace(
+                default, preset=member.preset, hidden=hidden, activation=activation, learning_rate=rate, directions=0
+            )
         )
     return replace(recipe, presets=tuple(presets))

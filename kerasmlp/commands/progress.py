@@ -60,7 +60,9 @@ class Progress:
         elif members[0]["best_epoch"] < members[0]["epochs"]:
             note(f"Keeping the weights of epoch {members[0]['best_epoch']}, which did best on the validation rows.")
         if time_column := results.predictor.schema.time:
-            note(f"On later rows, {time_column} {TIME_MODES[members[0]['time']]}: that did best at the ends of training.")
+            note(
+                f"On later rows, {time_column} {TIME_MODES[members[0]['time']]}: that did best at the ends of training."
+            )
 
     def close(self) -> None:
         if self.bar is not None:

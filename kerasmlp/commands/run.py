@@ -2,7 +2,6 @@
 
 import dataclasses
 import shlex
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -16,41 +15,51 @@ from kerasmlp.data.dataset import Dataset
 from kerasmlp.errors import UserError
 from kerasmlp.predictor import calibration, explanation, intervals
 from kerasmlp.predictor.importance import permutation_importance
-from kerasmlp.predictor.predictor import note_drift
+from kerasmlp.predictor.ops import Arrays
+from kerasmlp.predictor.predictor import DriftCounts, note_drift
 from kerasmlp.predictor.rows import Rows
 from kerasmlp.predictor.scores import Outcomes, Scores
 from kerasmlp.predictor.summary import format_result
 from kerasmlp.predictor.thresholds import choose_threshold
-from kerasmlp.runs import migration
-from kerasmlp.runs.folder import RunFolder
+from kerasmlp.runs.opening import open_finished, open_folder
 from kerasmlp.settings.config import Reading
 from kerasmlp.settings.options import PredictOptions
+from kerasmlp.startup import start_tensorflow
 
 DEFAULT_READING = Reading()
 
 
 class Run:
-    """A trained model with its settings and scores.
+    """A trained model with its settings and scores. `kerasmlp.train` and `kerasmlp.load` return one.
 
-    Inputs are a path, an array, a frame or pictures. Keyword arguments such as `encoding` say how to read a file.
+    The methods' `inputs` are a path, an array, a frame or pictures. For a file, keyword arguments such as `encoding`
+    say how to read it.
+
+    Attributes:
+        model_dir: The run's folder.
+        metrics: The contents of metrics.json.
+        config: The settings, with the defaults filled in.
+        classes: The labels, in the order of `predict_proba`'s columns.
+        model: The Keras model, which is loaded on first use.
+
+    Example:
+        >>> run = kerasmlp.load("runs/penguins")
+        >>> run.predict_proba(frame)
     """
 
     def __init__(self, model_dir: str | Path) -> None:
-        self.model_dir = RunFolder.finished(model_dir).path.absolute()
-        self.folder = migration.open_folder(self.model_dir)
+        self.model_dir = open_finished(model_dir).path.absolute()
+        self.folder = open_folder(self.model_dir)
         self.metrics = self.folder.read_metrics()
         self.config = self.folder.read_config()
-        # The model as plain data.
         self.predictor = self.folder.read_model()
-        self.schema, self.classes = self.predictor.schema, self.predictor.classes
+        self.schema = self.predictor.schema
+        self.classes = self.predictor.classes
 
     @cached_property
     def model(self) -> Any:
-        """The Keras model."""
-        from kerasmlp.engine.startup import start_tensorflow
-
         start_tensorflow()
-        from kerasmlp.engine.keras_model import load_keras
+        from kerasmlp.network.keras_file import load_keras
 
         return load_keras(self.folder.keras_file)
 
@@ -61,42 +70,56 @@ class Run:
         return format_result(self.metrics, f"Run folder: {self.model_dir}")
 
     def predict(self, inputs: Any, threshold: float | str | None = None, **reading: Any) -> np.ndarray:
-        """A label for each row, as it was written in training, or a number in the target's units."""
-        cut, head = self.threshold(threshold), self.predictor.head
-        return np.concatenate(
-            [head.predictions(outputs, self.classes, cut) for outputs in self._outputs(inputs, reading)]
-        )
+        """A label for each row, as it was written in training, or a number in the target's units.
+
+        Args:
+            inputs: The examples.
+            threshold: For a binary model, the probability from which the positive class is predicted; or a goal to
+                meet on the validation rows, such as "recall:0.8", "precision:0.9" or "f1".
+            **reading: How to read a file.
+        """
+        probability, head = self.threshold(threshold), self.predictor.head
+        chunks = self._outputs(inputs, _reading(reading))
+        return np.concatenate([head.predictions(outputs, self.classes, probability) for _, _, outputs in chunks])
 
     def predict_proba(self, inputs: Any, **reading: Any) -> np.ndarray:
-        """Calibrated probabilities: a row for each input, a column for each of `classes`."""
+        """Calibrated probabilities, of shape (rows, classes)."""
         if not self.schema.classes:
             raise UserError("A regression model has no probabilities. Use predict.")
-        return np.concatenate(list(map(calibration.probabilities, self._outputs(inputs, reading))))
+        chunks = self._outputs(inputs, _reading(reading))
+        return np.concatenate([calibration.probabilities(outputs) for _, _, outputs in chunks])
 
     def predict_interval(self, inputs: Any, interval: float = 0.9, **reading: Any) -> np.ndarray:
-        """A lower and an upper bound for each row, between which that share of the targets should lie."""
-        batches = self.prediction_columns(inputs, _reading(reading), interval=interval)
-        return np.concatenate([np.column_stack([batch["lower"], batch["upper"]]) for batch in batches])
+        """(rows, 2): a lower and an upper bound, between which a share `interval` of the targets should lie."""
+        chunks = self.prediction_columns(inputs, _reading(reading), interval=interval)
+        return np.concatenate([np.column_stack([columns["lower"], columns["upper"]]) for columns in chunks])
 
     def evaluate(self, test_data: Any = None, labels: Any = None, **reading: Any) -> Scores:
-        """Score labelled examples, or with no arguments the run's own test rows."""
+        """The scores of metrics.json, on labelled examples or by default on the run's own test rows.
+
+        Args:
+            test_data: Examples with their targets, or the features alone.
+            labels: The targets, if `test_data` lacks them.
+            **reading: How to read a file.
+        """
         source = test_data if labels is None else (test_data, labels)
         return self.predictor.score(self.outcomes(self.read_labelled(source, _reading(reading))))
 
     def explain(self, inputs: Any, **reading: Any) -> explanation.Explanation:
         """Each column's effect on each row's prediction, and the baseline that the effects add to."""
         note(explanation.describe_baseline(self.predictor))
-        parts = [explanation.explain(self.predictor, chunk) for chunk, *_ in self._chunks(inputs, _reading(reading))]
+        parts = [explanation.explain(self.predictor, rows) for rows, _, _ in self._outputs(inputs, _reading(reading))]
         effects, baselines, columns = zip(*parts, strict=True)
         return explanation.Explanation(np.vstack(effects), np.hstack(baselines), columns[0])
 
     def importance(self, data: Any = None, labels: Any = None, **reading: Any) -> dict[str, float]:
-        """The rise in log loss or RMSE when each column is shuffled: on labelled rows, or the run's own test rows."""
+        """By column, the rise in log loss or RMSE when it is shuffled. The arguments are those of `evaluate`."""
         source = data if labels is None else (data, labels)
         return permutation_importance(self.predictor, self.read_labelled(source, _reading(reading)))
 
     def outcomes(self, rows: Rows) -> Outcomes:
-        outcomes = self.predictor.outcomes(rows, drift_counts := Counter[tuple[str, str]]())
+        drift_counts = DriftCounts()
+        outcomes = self.predictor.outcomes(rows, drift_counts)
         note_drift(drift_counts)
         return outcomes
 
@@ -120,7 +143,7 @@ class Run:
                     f"download it, run: kerasmlp describe {shlex.quote(f'--dataset={config.dataset}')}"
                 )
         dataset = self.folder.read_dataset(config)
-        if dataset.fingerprint != self.folder.read_definition()["fingerprint"]:
+        if not self.folder.was_trained_on(dataset):
             raise UserError("The run's data has changed since training, so its test rows are lost. Give --test_data.")
         return dataset
 
@@ -146,39 +169,36 @@ class Run:
         keep: Sequence[str] = (),
         explain: bool = False,
     ) -> Iterator[dict[str, Any]]:
-        """Yield the columns of `predict`'s output, a chunk at a time."""
-        model, cut = self.predictor, self.threshold(threshold)
+        """Yield the columns that the `predict` command writes, a chunk of rows at a time."""
+        predictor, probability = self.predictor, self.threshold(threshold)
         if interval is not None:
-            intervals.multiple(model, PredictOptions.specs()["interval"].convert("interval", interval))
+            # A level that cannot be met is refused before any input is read.
+            intervals.conformal_quantile(predictor, PredictOptions.specs()["interval"].convert("interval", interval))
         if explain:
-            note(explanation.describe_baseline(model))
-        for chunk, inputs, outputs in self._chunks(source, reading, keep):
-            columns = model.head.columns(outputs, self.classes, cut)
+            note(explanation.describe_baseline(predictor))
+        for rows, inputs, outputs in self._outputs(source, reading, keep):
+            columns = predictor.head.columns(outputs, self.classes, probability)
             if interval is not None:
-                bounds = intervals.interval(model, inputs, outputs[:, 0], interval)
-                columns |= {
-                    name: bound.astype(columns["prediction"].dtype)
-                    for name, bound in zip(("lower", "upper"), bounds, strict=True)
-                }
+                lower, upper = intervals.interval(predictor, inputs, outputs[:, 0], interval)
+                dtype = columns["prediction"].dtype
+                columns |= {"lower": lower.astype(dtype), "upper": upper.astype(dtype)}
             if explain:
-                effects, _, names = explanation.explain(model, chunk)
+                effects, _, names = explanation.explain(predictor, rows)
                 columns |= {f"effect_{name}": effects[:, i].astype(np.float32) for i, name in enumerate(names)}
-            if clash := columns.keys() & chunk.kept.keys():
+            if clashes := columns.keys() & rows.kept.keys():
                 raise UserError(
-                    f"--keep names {min(clash)!r}, which the output has a column of its own for. Rename it."
+                    f"--keep names {min(clashes)!r}, which the output has a column of its own for. Rename it."
                 )
-            yield {name: cells[chunk.index[0] : chunk.index[-1] + 1] for name, cells in chunk.kept.items()} | columns
+            yield {name: cells[rows.index[0] : rows.index[-1] + 1] for name, cells in rows.kept.items()} | columns
 
-    def _chunks(
+    def _outputs(
         self, source: Any, reading: Reading, keep: Sequence[str] = ()
-    ) -> Iterator[tuple[Rows, dict, np.ndarray]]:
-        drift_counts = Counter[tuple[str, str]]()
+    ) -> Iterator[tuple[Rows, Arrays, np.ndarray]]:
+        """`Predictor.outputs` for all that `source` holds, followed by a note of any drift."""
+        drift_counts = DriftCounts()
         for rows in sources.read_inputs(source, self.schema, reading, keep):
             yield from self.predictor.outputs(rows, drift_counts)
         note_drift(drift_counts)
-
-    def _outputs(self, inputs: Any, reading: dict[str, Any]) -> Iterator[np.ndarray]:
-        return (outputs for *_, outputs in self._chunks(inputs, _reading(reading)))
 
 
 def _reading(settings: dict[str, Any]) -> Reading:

@@ -40,7 +40,7 @@ def train(config: Config) -> str | None:
 def prepare(config: Config, given: Given | None = None) -> PreparedRun:
     """Read, split and encode the data that `config` names, or the examples `given` from Python."""
     config, dataset = preparation.read_data(config, given)
-    for line in dataset.schema.account:
+    for line in dataset.schema.data_summary:
         note(line)
     return preparation.prepare(config, dataset)
 

@@ -22,8 +22,8 @@ def describe(train: Rows, test: Rows | None, origin: str) -> tuple[Rows, Rows | 
     count = len(train) + (len(test) if test else 0)
     shape = "x".join(map(str, schema.input_shape))
     examples = f"pictures of {shape}" if schema.source == "pictures" else f"rows of {shape} numbers"
-    summary = (f"Read {count:,} {examples} from {printable(origin)}.", *schema.account)
-    schema = replace(schema, account=summary, strokes=measure_strokes(train))
+    summary = (f"Read {count:,} {examples} from {printable(origin)}.", *schema.data_summary)
+    schema = replace(schema, data_summary=summary, strokes=measure_strokes(train))
     return replace(train, schema=schema), replace(test, schema=schema) if test else None
 
 

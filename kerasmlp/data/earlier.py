@@ -37,7 +37,7 @@ class Earlier(NamedTuple):
         if self.schema.columns:
             inferred = sources.read_training(source, config)[0].schema
             self._require_same(inferred, "target", "group", "time", "weights")
-        return sources.read_labelled(source, replace(self.schema, account=(), caveats=()), config), None
+        return sources.read_labelled(source, replace(self.schema, data_summary=(), caveats=()), config), None
 
     def read_stored(self, source: Any, schema: Schema, config: Config) -> tuple[Rows, Rows | None]:
         """Read again what `read_training` gave, for the run whose stored schema is `schema`."""

@@ -46,7 +46,7 @@ class EpochScores(keras.callbacks.Callback):
                 row |= self.cluster.exchange(self._validation_scores(members) if self.cluster.is_chief else None)[0]
         row["learning_rate"] = self._last_learning_rate(epoch)
         weights = [array for member in members for array in member.weights.values()]
-        if not all(np.isfinite(values).all() for values in [list(row.values()), *weights]):
+        if not all(np.isfinite(values).all() for values in [np.array(list(row.values())), *weights]):
             raise Diverged(
                 f"Training diverged in epoch {epoch + 1}: the loss or the weights became NaN or infinite. Start a new "
                 f"run with a --learning_rate well below {self.network.hyperparameters.learning_rate:g}."
@@ -75,5 +75,7 @@ class EpochScores(keras.callbacks.Callback):
         if hyperparameters.schedule == "constant":
             # A callback may have changed it. Through text, float32's 0.001 stays 0.001.
             return float(str(self.model.optimizer.learning_rate.numpy()))
-        schedule = WarmUpAndDecay(hyperparameters.learning_rate, hyperparameters.epochs * steps, hyperparameters.schedule)
+        schedule = WarmUpAndDecay(
+            hyperparameters.learning_rate, hyperparameters.epochs * steps, hyperparameters.schedule
+        )
         return schedule.at((epoch + 1) * steps - 1)

@@ -146,7 +146,8 @@ def _initial_member(
 
 def _feature_scales(predictor: Predictor, member: MemberData, transforms: tuple[Transform, ...]) -> np.ndarray:
     power = member.hyperparameters.relevance_power
-    blocks, relevance = [], {}
+    blocks = []
+    relevance: dict[int, float] = {}
     for encoder, transform in zip(predictor.encoders, transforms, strict=True):
         blocks += encoder.feature_blocks(transform, member.hyperparameters)
         if power:

@@ -4,7 +4,7 @@ Tracing and compiling take longer than training on a small table, and TensorFlow
 """
 
 import threading
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -21,7 +21,7 @@ MAX_MODELS = 16
 MAX_PARAMETERS = 2_000_000
 
 # The models that no fit is using, with the one that was used last at the end.
-_idle: dict[Hashable, keras.Model] = {}
+_idle: dict[tuple | None, keras.Model] = {}
 _lock = threading.Lock()
 
 
@@ -31,11 +31,13 @@ def key_of(
     strategy: tf.distribute.Strategy,
     initial: Sequence[InitialMember],
     data: TrainingData,
-) -> Hashable:
+) -> tuple:
     """All that a compiled model depends on. Seeds, weights and a table's statistics are variables, and do not count."""
     first = initial[0]
     shapes = map_fields(lambda array: (array.shape, array.dtype), (first.member.transforms, first.member.network))
-    pixel_scaling = None if data.has_member_axis else (float(data.pixel_encoder.scale), float(data.pixel_encoder.offset))
+    pixel_scaling = (
+        None if data.has_member_axis else (float(data.pixel_encoder.scale), float(data.pixel_encoder.offset))
+    )
     return (
         replace(hyperparameters, patience=0),
         steps,
@@ -51,7 +53,7 @@ def key_of(
 
 
 @contextmanager
-def borrowed(key: Hashable | None, make: Callable[[], keras.Model]) -> Iterator[keras.Model]:
+def borrowed(key: tuple | None, make: Callable[[], keras.Model]) -> Iterator[keras.Model]:
     """Yield the idle model of that `key`, in whatever state it was left, or else a new one. None keeps nothing."""
     with _lock:
         model = _idle.pop(key, None)

@@ -22,7 +22,7 @@ SLOTS = ("momentum", "velocity", "average")
 
 def weights_by_name(model: keras.Model) -> dict[str, keras.Variable]:
     """The trainable weights of a model from `build_model`, under the names that `InitialMember.weights` has."""
-    weights = {}
+    weights: dict[str, keras.Variable] = {}
     for layer in _sequential(model).layers:
         if isinstance(layer, TableEncoding):
             weights |= layer.learned
@@ -74,7 +74,9 @@ class ModelVariables:
         self.model.optimizer.iterations.assign(len(state.history) * steps_per_epoch + state.step)
         others = self._others(with_metrics=True)
         for key, array in state.variables.items():
-            shape = self.shapes[key.split("/", 1)[1]] if key in self.per_weight else getattr(others.get(key), "shape", "")
+            shape = (
+                self.shapes[key.split("/", 1)[1]] if key in self.per_weight else getattr(others.get(key), "shape", "")
+            )
             if shape != array.shape:
                 raise UserError(
                     f"The checkpoint does not fit this run: {key} of {network} is {array.shape} there and "

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from kerasmlp.errors import UserError
+from kerasmlp.hardware import single_threaded_blas
 from kerasmlp.predictor.predictor import Predictor
 from kerasmlp.predictor.rows import Rows
 
@@ -30,8 +31,6 @@ def permutation_importance(model: Predictor, rows: Rows) -> dict[str, float]:
         The rise in log loss or RMSE by column name, largest first. Of more than `MAX_COLUMNS` columns, only the most
         important are included.
     """
-    from threadpoolctl import threadpool_limits
-
     if model.schema.source == "sparse":
         raise UserError("Importance shuffles the columns of a table or an array, and this model takes sparse rows.")
     sample = _sample_within_budget(model, rows)
@@ -47,7 +46,7 @@ def permutation_importance(model: Predictor, rows: Rows) -> dict[str, float]:
         mixed[:, columns] = shuffled[:, columns]
         mixed_rows = Rows.whole(rows.schema, mixed.reshape(features.shape), targets, texts=rows.texts, weights=weights)
         # BLAS's threads save little on such small products, and they stall on a busy machine.
-        with threadpool_limits(1, "blas"):
+        with single_threaded_blas():
             outcomes = model.outcomes(mixed_rows)
         return outcomes.loss if model.schema.classes else outcomes.rmse
 

@@ -81,7 +81,7 @@ class Schema:
     pixel_range: tuple[float, float] | None = None
 
     # What was read and what was left out, a line each.
-    account: tuple[str, ...] = ()
+    data_summary: tuple[str, ...] = ()
     # What a reader of the score must know, such as columns that give the target away.
     caveats: tuple[str, ...] = ()
 

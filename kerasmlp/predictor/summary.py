@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from kerasmlp.console import format_table
-from kerasmlp.predictor.network import count_parameters, layer_names
+from kerasmlp.predictor.member import count_parameters, layer_names
 from kerasmlp.predictor.scores import Scores
 
 # Rows of cells, of which the first is the header.

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from kerasmlp.errors import UserError
-from kerasmlp.predictor.backend import Arrays
+from kerasmlp.predictor.ops import Arrays
 from kerasmlp.runs import files
 
 # This advice ends the message about a run's missing or damaged file.

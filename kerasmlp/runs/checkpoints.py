@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-
 from kerasmlp.console import note
 from kerasmlp.errors import UserError
 from kerasmlp.predictor.ops import Arrays

@@ -14,7 +14,7 @@ STROKES_KEYS = same_names("ground", "ink", "extent", "thickness", "many_marks")
 SCHEMA_KEYS = {
     **same_names("source", "input_shape", "task", "classes", "target", "file_columns", "delimiter"),
     **same_names("weights", "group", "time", "pixel_range", "caveats"),
-    "account": "account",
+    "account": "data_summary",
 }
 HYPERPARAMETER_KEYS = {
     "name": "preset",

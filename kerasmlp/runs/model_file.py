@@ -43,7 +43,7 @@ from kerasmlp.predictor.predictor import Predictor
 from kerasmlp.runs.definition_file import schema_from, schema_record
 from kerasmlp.runs.records import Keys, as_array, from_array, prefixed, same_names, to_fields, to_record, under
 
-HEAD_TYPES = {
+HEAD_TYPES: dict[str, type[heads.Head]] = {
     "Regression": heads.Regression,
     "PositiveRegression": heads.PositiveRegression,
     "Binary": heads.Binary,
@@ -51,7 +51,9 @@ HEAD_TYPES = {
 }
 HEAD_KEYS = {"trivial": "baseline", "scale": "scale", "offset": "offset"}
 MEMBER_KEYS = {"name": "preset", "fold": "fold", "share": "share"}
-NUMBER_KEYS = same_names("positions", "origin", "median", "spread", "low", "high", "reach", "has_missing", "has_between")
+NUMBER_KEYS = same_names(
+    "positions", "origin", "median", "spread", "low", "high", "reach", "has_missing", "has_between"
+)
 # Each encoder's prefix and keys, in the order of `encoders.ENCODERS`.
 ENCODER_KEYS: dict[type[FeatureEncoder], tuple[str, Keys]] = {
     PixelEncoder: ("Pixels", same_names("positions", "scale", "offset")),
@@ -175,7 +177,9 @@ def _transform_from(encoder: FeatureEncoder, arrays: Arrays) -> Transform:
         return CategoryTransform(part(OneHot), large)
     if isinstance(encoder, TextEncoder):
         indices = range(len(encoder.positions))
-        return TextTransform.of([BagOfTerms(i, arrays[f"terms_{i}/worth"], arrays[f"terms_{i}/table"]) for i in indices])
+        return TextTransform.of(
+            [BagOfTerms(i, arrays[f"terms_{i}/worth"], arrays[f"terms_{i}/table"]) for i in indices]
+        )
     if isinstance(encoder, SparseEncoder):
         return part(SparseTransform, embeddings=arrays["sparse/table"])
     return part(PixelScaling)

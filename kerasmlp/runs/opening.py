@@ -1,18 +1,19 @@
 """The door to a run's folder. Earlier formats are converted here, and nothing beyond it knows of them."""
 
 from pathlib import Path
+from typing import Any
 
+from kerasmlp.data.dataset import Dataset
 from kerasmlp.errors import UserError
 from kerasmlp.predictor.ops import Arrays
 from kerasmlp.predictor.predictor import Predictor
 from kerasmlp.runs import checkpoints
-from kerasmlp.runs.earlier_formats import format_1_training, format_2
-from kerasmlp.runs.earlier_formats.format_1 import Format1Folder
+from kerasmlp.runs.earlier_formats import format_1, format_1_training, format_2
 from kerasmlp.runs.folder import RunFolder
 from kerasmlp.runs.records import read_json
 from kerasmlp.settings.hyperparameters import Recipe
 
-EARLIER_FORMATS = {1: Format1Folder, 2: format_2.Format2Folder}
+EARLIER_FORMATS = {1: format_1.Format1Folder, 2: format_2.Format2Folder}
 
 
 def open_folder(path: str | Path) -> RunFolder:
@@ -42,3 +43,12 @@ def read_checkpoint(folder: RunFolder, recipe: Recipe, folds: int, initial: Pred
         return format_1_training.convert_checkpoint(arrays, recipe, initial) if initial else {}
 
     return checkpoints.read_checkpoint(folder.checkpoints, convert)
+
+
+def read_sweep_identity(
+    record: dict[str, Any], here: dict[str, str], dataset: Dataset, has_runs: bool
+) -> dict[str, str]:
+    """The identity in a sweep's `record`, spelled as the one `here` is."""
+    if record["format_version"] == 1:
+        return format_1.sweep_identity(record["identity"], here, dataset, has_runs)
+    return dict(record["identity"])

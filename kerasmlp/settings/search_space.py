@@ -158,7 +158,7 @@ def default_space(config: Config, recipe: Recipe) -> Space:
         config: The user's settings. A flag that is given there is not searched.
         recipe: What those settings resolve into. The space lies around the values of its first preset.
     """
-    preset = recipe.networks[0]
+    preset = recipe.presets[0]
     learning_rate = preset.learning_rate
     space: Space = {
         "learning_rate": Range(rounded(learning_rate / 5), rounded(learning_rate * 4)),

@@ -158,7 +158,9 @@ def graph(member: Member) -> GraphDef:
     """The member's layers and their shapes. Tracing the real operations would take longer than a short run."""
     steps = [("network/encoder", "Encode", member.widths[0])]
     for name, kernel in member.kernels.items():
-        operations = ("MatMul", "BiasAdd") if name == "output" else ("MatMul", "BiasAdd", member.network.activation.title())
+        operations = (
+            ("MatMul", "BiasAdd") if name == "output" else ("MatMul", "BiasAdd", member.network.activation.title())
+        )
         steps += [(f"network/{name}/{operation}", operation, kernel.shape[1]) for operation in operations]
     whole = GraphDef(node=[{"name": "inputs", "op": "Placeholder"}])
     for name, operation, width in steps:

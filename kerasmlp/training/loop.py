@@ -3,7 +3,6 @@
 `Model.fit` returns to Python for every batch, which for a dense network takes far longer than the step itself.
 """
 
-import math
 import weakref
 from typing import Any
 
@@ -35,7 +34,7 @@ class Loop:
         step_method = weakref.WeakMethod(getattr(model, method))
 
         def step(*tensors: tf.Tensor) -> Logs:
-            return strategy.run(step_method(), args=(tf.nest.pack_sequence_as(structure, tensors),))  # type: ignore[misc]
+            return strategy.run(step_method(), args=(tf.nest.pack_sequence_as(structure, tensors),))
 
         structure = tf.nest.map_structure(lambda _: 0, batches.sample)
         with tf.device(self.device):

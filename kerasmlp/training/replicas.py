@@ -70,7 +70,9 @@ class ReplicaLoop:
         context = tf.distribute.get_replica_context()
         size = self.order[0].shape[-1] // context.num_replicas_in_sync
         own_places = context.replica_id_in_sync_group * size + tf.range(size)
-        rows, *weights = (tf.gather(tf.gather(part.read_value(), self.index), own_places, axis=-1) for part in self.order)
+        rows, *weights = (
+            tf.gather(tf.gather(part.read_value(), self.index), own_places, axis=-1) for part in self.order
+        )
         batch = [*(tf.gather(values.read_value(), rows) for values in self.data), *weights]
         batch = [tf.cast(values, dtype) for values, dtype in zip(batch, self.dtypes, strict=True)]
         getattr(self.model, self.method)(tf.nest.pack_sequence_as(self.structure, batch))

@@ -1,9 +1,9 @@
 """`export`: a run's model as a SavedModel, LiteRT or ONNX file, checked in that format's own runtime."""
 
 from kerasmlp.commands.run import Run
-from kerasmlp.engine.startup import start_tensorflow
 from kerasmlp.errors import require_extra
 from kerasmlp.settings.options import ExportOptions
+from kerasmlp.startup import start_tensorflow
 
 NEEDS = {"saved_model": (), "litert": ("ai_edge_litert",), "onnx": ("onnx", "onnxruntime", "tf2onnx")}
 

@@ -5,11 +5,11 @@ import math
 import numpy as np
 
 from kerasmlp.commands.export.interface import Runtime
-from kerasmlp.engine.keras_model import input_dtypes
-from kerasmlp.predictor.backend import Arrays
+from kerasmlp.network.keras_file import input_dtypes
 from kerasmlp.predictor.calibration import probabilities
-from kerasmlp.predictor.encoders import Numbers
+from kerasmlp.predictor.encoders import NumberEncoder
 from kerasmlp.predictor.encoders.categories import UNSEEN_LEVEL
+from kerasmlp.predictor.ops import Arrays
 from kerasmlp.predictor.predictor import Predictor
 from kerasmlp.predictor.rows import Rows
 from kerasmlp.predictor.scores import Outcomes
@@ -18,9 +18,9 @@ from kerasmlp.predictor.summary import NAMES, format_score
 MADE_ROWS = 64
 
 
-def made_rows(model: Predictor) -> Rows:
+def made_rows(predictor: Predictor) -> Rows:
     """Rows that hold what real ones may lack: every level, an unseen level, empty text and missing numbers."""
-    schema, random = model.schema, np.random.default_rng(0)
+    schema, random = predictor.schema, np.random.default_rng(0)
     count = MADE_ROWS + max((len(column.levels) for column in schema.columns if column.kind == "category"), default=0)
     shape, width = (count, *schema.input_shape), math.prod(schema.input_shape)
     if schema.source == "pictures":
@@ -30,11 +30,11 @@ def made_rows(model: Predictor) -> Rows:
 
         return Rows.whole(schema, scipy.sparse.random(count, width, min(1, 30 / width), "csr", np.float32, random))
     values, texts = np.empty((count, width)), {}
-    for kind in model.kinds:
-        if isinstance(kind, Numbers):
-            offsets = random.normal(size=(count, len(kind.spread))) * np.nan_to_num(kind.spread, posinf=1)
+    for encoder in predictor.encoders:
+        if isinstance(encoder, NumberEncoder):
+            offsets = random.normal(size=(count, len(encoder.spread))) * np.nan_to_num(encoder.spread, posinf=1)
             offsets[random.random(offsets.shape) < 0.1] = offsets[0] = np.nan
-            values[:, kind.positions] = kind.origin + kind.median + offsets
+            values[:, encoder.positions] = encoder.origin + encoder.median + offsets
     for position, column in enumerate(schema.columns):
         if column.levels:
             texts[position] = cells = [UNSEEN_LEVEL, *column.levels]
@@ -44,16 +44,16 @@ def made_rows(model: Predictor) -> Rows:
     return Rows.whole(schema, values.reshape(shape), texts=texts)
 
 
-def compare(model: Predictor, runtime: Runtime, rows: Rows) -> tuple[np.ndarray, list[Outcomes]]:
+def compare(predictor: Predictor, runtime: Runtime, rows: Rows) -> tuple[np.ndarray, list[Outcomes]]:
     """Each row's largest difference and, for labelled rows, the outcomes of the model and of the export.
 
     A difference is in probability, or a share of the target's standard deviation.
     """
-    head, dtypes, gaps, outcomes = model.head, input_dtypes(model), [], []
-    levels = [np.array([UNSEEN_LEVEL, *c.levels]) for c in model.schema.columns if c.kind == "category"]
-    for chunk, prepared, outputs in model.outputs(rows):
+    head, dtypes, gaps, outcomes = predictor.head, input_dtypes(predictor), [], []
+    levels = [np.array([UNSEEN_LEVEL, *c.levels]) for c in predictor.schema.columns if c.kind == "category"]
+    for chunk, prepared, outputs in predictor.outputs(rows):
         given = runtime(_raw(chunk, prepared, dtypes, levels)).astype(np.float64)
-        if model.schema.classes:
+        if predictor.schema.classes:
             gaps.append(np.abs(given - probabilities(outputs)).max(axis=1))
             logs = np.log(given.clip(min=1e-45))
             given = np.diff(logs) if head.width == 1 else logs
@@ -68,10 +68,10 @@ def compare(model: Predictor, runtime: Runtime, rows: Rows) -> tuple[np.ndarray,
     return np.concatenate(gaps), [Outcomes.join(side) for side in zip(*outcomes, strict=True)]
 
 
-def score_change(model: Predictor, outcomes: list[Outcomes]) -> str:
-    name = model.head.metric
+def score_change(predictor: Predictor, outcomes: list[Outcomes]) -> str:
+    name = predictor.head.metric
     before, after = (getattr(side, name) for side in outcomes)
-    change = f"{100 * (after - before):+.2f} points" if model.schema.classes else f"{after - before:+.3g}"
+    change = f"{100 * (after - before):+.2f} points" if predictor.schema.classes else f"{after - before:+.3g}"
     return (
         f"Test {NAMES[name]}: {format_score(name, after)} with int8 weights, {format_score(name, before)} with float32 "
         f"({change}) on {len(outcomes[0].targets):,} examples"

@@ -16,8 +16,8 @@ import tensorflow as tf
 from kerasmlp.commands.export import checking, destination, interface
 from kerasmlp.commands.run import Run
 from kerasmlp.console import held_back, note
-from kerasmlp.engine.keras_model import input_dtypes
 from kerasmlp.errors import UserError, listing
+from kerasmlp.network.keras_file import input_dtypes
 from kerasmlp.predictor.predictor import Predictor
 from kerasmlp.predictor.rows import Rows
 from kerasmlp.settings.options import ExportOptions
@@ -31,8 +31,8 @@ MAX_CHECKED_VALUES = 10**8
 
 
 def export_run(run: Run, options: ExportOptions) -> str:
-    model, title = run.predictor, TITLES[options.format]
-    if options.format != "saved_model" and (texts := _columns(model, "text")):
+    predictor, title = run.predictor, TITLES[options.format]
+    if options.format != "saved_model" and (texts := _columns(predictor, "text")):
         raise UserError(
             f"{title} cannot split text into words, as {texts} needs. Use --format=saved_model, or train with --ignore."
         )
@@ -47,30 +47,30 @@ def export_run(run: Run, options: ExportOptions) -> str:
     path = destination.next_version(output) if options.format == "saved_model" else output
     with tf.device("CPU"), destination.drafted(path, module.is_ours) as draft:
         test = _test_rows(run, options)
-        with _converting(model, options):
-            remarks = module.write(model, draft, int8=True) if options.int8 else module.write(model, draft)
-            checks = _check(model, module, draft, test, options.int8)
+        with _converting(predictor, options):
+            remarks = module.write(predictor, draft, int8=True) if options.int8 else module.write(predictor, draft)
+            checks = _check(predictor, module, draft, test, options.int8)
         size = sum(file.stat().st_size for file in (draft, *draft.rglob("*")) if file.is_file())
-    lines = [*_description(model, has_float64=options.format != "litert"), *remarks, *checks]
+    lines = [*_description(predictor, has_float64=options.format != "litert"), *remarks, *checks]
     return "\n".join([*lines, f"{title} export: {path} ({size / 1000:,.0f} kB)"])
 
 
-def _columns(model: Predictor, kind: str) -> str:
-    return ", ".join(repr(column.name) for column in model.schema.columns if column.kind == kind)
+def _columns(predictor: Predictor, kind: str) -> str:
+    return ", ".join(repr(column.name) for column in predictor.schema.columns if column.kind == kind)
 
 
-def _description(model: Predictor, has_float64: bool) -> Iterator[str]:
-    schema, dtypes = model.schema, [dtype if has_float64 else "float32" for dtype in input_dtypes(model)]
+def _description(predictor: Predictor, has_float64: bool) -> Iterator[str]:
+    schema, dtypes = predictor.schema, [dtype if has_float64 else "float32" for dtype in input_dtypes(predictor)]
     if schema.columns:
         fine = [repr(column.name) for column, dtype in zip(schema.columns, dtypes, strict=True) if dtype == "float64"]
-        wide = f"; float64 for {listing(fine, len(fine))}" * bool(fine)
+        wide = f"; float64 for {listing(fine, len(fine))}" if fine else ""
         yield f"Input: {len(schema.columns):,} columns by name, each of shape (rows, 1){wide}"
     else:
         yield f"Input: 'inputs', {dtypes[0]} of shape (rows, {', '.join(map(str, schema.input_shape))})"
-    wide = "float64 " * (has_float64 and model.head.needs_float64)
+    wide = "float64 " if has_float64 and predictor.head.needs_float64 else ""
     yield f"Output: {interface.output_name(schema)!r}, {wide}of shape (rows, {len(schema.classes) or 1})"
     for kind, what in (("category", "levels"), ("text", "words")):
-        if names := _columns(model, kind):
+        if names := _columns(predictor, kind):
             yield f"The export holds, readable by anyone who has it, the {what} of: {names}"
 
 
@@ -85,7 +85,7 @@ def _test_rows(run: Run, options: ExportOptions) -> Rows | None:
 
 
 @contextmanager
-def _converting(model: Predictor, options: ExportOptions) -> Iterator[None]:
+def _converting(predictor: Predictor, options: ExportOptions) -> Iterator[None]:
     """Drop the converters' logs, and put a failure in one line."""
     with held_back(), held_back(descriptor=1), redirect_stderr(io.StringIO()):
         try:
@@ -102,27 +102,32 @@ def _converting(model: Predictor, options: ExportOptions) -> Iterator[None]:
     for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         if os.strerror(code) in str(failure):
             raise OSError(code, os.strerror(code)) from failure
-    reason, member = str(failure).strip().partition("\n")[0][:300], model.members[0]
-    network = f"{member.activation} MLP" if len(member.kernels) > 1 else "linear model"
+    reason, member = str(failure).strip().partition("\n")[0][:300], predictor.members[0]
+    network = f"{member.network.activation} MLP" if len(member.kernels) > 1 else "linear model"
     advice = "Leave out --int8" if options.int8 else "Try another --format"
+    title = f"{TITLES[options.format]} with int8" if options.int8 else TITLES[options.format]
     raise UserError(
-        f"{TITLES[options.format]}{' with int8' * options.int8} cannot express this {model.schema.task} {network} "
-        f"({reason}). {advice}; nothing was written."
+        f"{title} cannot express this {predictor.schema.task} {network} ({reason}). {advice}; nothing was written."
     ) from failure
 
 
-def _check(model: Predictor, module: ModuleType, path: Path, test: Rows | None, int8: bool) -> list[str]:
+def _check(predictor: Predictor, module: ModuleType, path: Path, test: Rows | None, int8: bool) -> list[str]:
     """Fail if the export answers unlike the model, and say what was compared."""
-    runtime, trials, lines = module.load(model, path), {"generated": checking.made_rows(model)}, []
+    runtime = module.load(predictor, path)
+    trials = {"generated": checking.made_rows(predictor)}
+    lines = []
     if test:
-        most = min(MAX_CHECKED_ROWS, 1 + MAX_CHECKED_VALUES // math.prod(model.schema.input_shape))
+        most = min(MAX_CHECKED_ROWS, 1 + MAX_CHECKED_VALUES // math.prod(predictor.schema.input_shape))
         trials["test"] = test if int8 else test.sample(most)
     for kind, rows in trials.items():
-        gaps, outcomes = checking.compare(model, runtime, rows)
+        gaps, outcomes = checking.compare(predictor, runtime, rows)
         # Generated rows are full of outliers, which int8 rounds coarsely. Real rows judge it where there are any.
         int8_tolerance = math.inf if test and kind == "generated" else INT8_TOLERANCE
         if not (gaps.mean() < int8_tolerance if int8 else gaps.max() <= TOLERANCE):
             raise ValueError(f"its answers differ from the model's by up to {gaps.max():.2g} on {kind} rows")
         lines.append(f"Checked against the model on {len(gaps):,} {kind} rows: largest difference {gaps.max():.2g}")
-    unscored = "The change in score is unknown without labelled rows; give --test_data to measure it."
-    return lines + [checking.score_change(model, outcomes) if test else unscored] * int8
+    if int8 and test:
+        lines.append(checking.score_change(predictor, outcomes))
+    elif int8:
+        lines.append("The change in score is unknown without labelled rows; give --test_data to measure it.")
+    return lines

@@ -1,14 +1,15 @@
 """What an export takes in and gives out, whatever its format."""
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from kerasmlp.engine.keras_model import KerasBackend, input_dtypes, outputs_from
-from kerasmlp.predictor.encoders import Categories, Numbers
+from kerasmlp.network.keras_file import SymbolicOps, input_dtypes, outputs_from
+from kerasmlp.predictor.encoders import CategoryEncoder, NumberEncoder
+from kerasmlp.predictor.encoders.base import map_fields
 from kerasmlp.predictor.predictor import Predictor
 from kerasmlp.predictor.schema import Schema
 
@@ -17,22 +18,17 @@ Runtime = Callable[[list[np.ndarray]], np.ndarray]
 OUTPUTS = ("prediction", "probabilities")
 
 
-class Constants(KerasBackend):
-    """The forward pass with no layers, for a converter to trace."""
+class ConstantOps(SymbolicOps):
+    """The forward pass with constants in place of layers, for a converter to trace."""
 
-    def __getitem__(self, name: str) -> np.ndarray:
-        # LiteRT's converter folds a product with zeros into a constant of no rows.
-        values = self.arrays[name]
-        return values if values.dtype.kind == "i" or values.any() else values + np.finfo(np.float32).tiny
+    def take_columns(self, values: tf.Tensor, columns: np.ndarray) -> tf.Tensor:
+        return tf.gather(values, columns, axis=1)
 
-    def columns(self, name: str, values: tf.Tensor) -> tf.Tensor:
-        return tf.gather(values, self[name], axis=1)
+    def lookup(self, table: np.ndarray, codes: tf.Tensor) -> tf.Tensor:
+        return tf.gather(table, codes)
 
-    def lookup(self, name: str, rows: tf.Tensor) -> tf.Tensor:
-        return tf.gather(self[name], rows)
-
-    def product(self, name: str, inputs: tf.Tensor, kernel: Any, *bias: Any) -> tf.Tensor:
-        return sum(bias, tf.matmul(inputs, kernel))
+    def dense(self, name: str, inputs: tf.Tensor, kernel: np.ndarray, bias: np.ndarray | None) -> tf.Tensor:
+        return tf.matmul(inputs, kernel) if bias is None else tf.matmul(inputs, kernel) + bias
 
     def activate(self, activation: str, values: tf.Tensor) -> tf.Tensor:
         if activation == "softplus":
@@ -51,24 +47,24 @@ def renaming(names: list[str], new_names: list[str], reason: str) -> list[str]:
     return [f"{reason}: {', '.join(changes)}"] if changes else []
 
 
-def input_specs(model: Predictor, names: list[str]) -> list[tf.TensorSpec]:
+def input_specs(predictor: Predictor, names: list[str]) -> list[tf.TensorSpec]:
     """The inputs of `model.keras`, under `names`."""
-    shape = (None, 1) if model.schema.columns else (None, *model.schema.input_shape)
-    return [tf.TensorSpec(shape, dtype, name) for dtype, name in zip(input_dtypes(model), names, strict=True)]
+    shape = (None, 1) if predictor.schema.columns else (None, *predictor.schema.input_shape)
+    return [tf.TensorSpec(shape, dtype, name) for dtype, name in zip(input_dtypes(predictor), names, strict=True)]
 
 
-def origins(model: Predictor) -> dict[int, np.ndarray]:
+def origins(predictor: Predictor) -> dict[int, np.ndarray]:
     """By position among the inputs: what is subtracted from a float64 one, so that float32 holds the rest."""
-    for kind in model.kinds:
-        if isinstance(kind, Numbers) and kind.origin.any():
-            if not model.schema.columns:
-                return {0: kind.origin.reshape(model.schema.input_shape)}
-            return {int(kind.positions[index]): kind.origin[index] for index in np.flatnonzero(kind.origin)}
+    for encoder in predictor.encoders:
+        if isinstance(encoder, NumberEncoder) and encoder.origin.any():
+            if not predictor.schema.columns:
+                return {0: encoder.origin.reshape(predictor.schema.input_shape)}
+            return {int(encoder.positions[index]): encoder.origin[index] for index in np.flatnonzero(encoder.origin)}
     return {}
 
 
 def output_name(schema: Schema) -> str:
-    return OUTPUTS[bool(schema.classes)]
+    return "probabilities" if schema.classes else "prediction"
 
 
 def answer(outputs: tf.Tensor, schema: Schema) -> tf.Tensor:
@@ -78,19 +74,25 @@ def answer(outputs: tf.Tensor, schema: Schema) -> tf.Tensor:
     return tf.sigmoid(tf.concat([-outputs, outputs], axis=1)) if outputs.shape[1] == 1 else tf.nn.softmax(outputs)
 
 
-def float32_answer(model: Predictor, values: tf.Tensor) -> tf.Tensor:
+def float32_answer(predictor: Predictor, values: tf.Tensor) -> tf.Tensor:
     """The model without strings or float64: levels come as codes, and the origins are left to the caller."""
-    flat = tf.reshape(values, (-1, int(np.prod(model.schema.input_shape))))
+    flat = tf.reshape(values, (-1, int(np.prod(predictor.schema.input_shape))))
 
     def raw(positions: np.ndarray) -> tf.Tensor:
         return flat if len(positions) == flat.shape[1] else tf.gather(flat, positions.astype(np.int32), axis=1)
 
     prepared = {}
-    for kind in model.kinds:
-        if isinstance(kind, Numbers):
-            prepared["numbers"] = raw(kind.positions)
-        elif isinstance(kind, Categories):
-            prepared["codes"] = tf.cast(raw(kind.positions), tf.int32)
+    for encoder in predictor.encoders:
+        if isinstance(encoder, NumberEncoder):
+            prepared["numbers"] = raw(encoder.positions)
+        elif isinstance(encoder, CategoryEncoder):
+            prepared["codes"] = tf.cast(raw(encoder.positions), tf.int32)
         else:
-            prepared |= kind.prepare_in_keras(keras, raw, model.schema)
-    return answer(outputs_from(model, prepared, Constants), model.schema)
+            prepared |= encoder.prepare_in_keras(keras, raw, predictor.schema)
+    predictor = replace(predictor, members=map_fields(_never_all_zeros, predictor.members))
+    return answer(outputs_from(predictor, prepared, ConstantOps), predictor.schema)
+
+
+def _never_all_zeros(array: np.ndarray) -> np.ndarray:
+    """LiteRT's converter folds a product with zeros into a constant of no rows."""
+    return array if array.dtype.kind == "i" or array.any() else array + np.finfo(np.float32).tiny

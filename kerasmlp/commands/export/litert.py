@@ -12,29 +12,29 @@ from ai_edge_litert.schema_py_generated import Model as Flatbuffer
 from ai_edge_litert.tools import flatbuffer_utils
 
 from kerasmlp.commands.export import interface
-from kerasmlp.engine.keras_model import renamed
 from kerasmlp.errors import listing
+from kerasmlp.network.keras_file import renamed
 from kerasmlp.predictor.predictor import Predictor
 
 SHIFTED = "_minus_origin"
 
 
-def write(model: Predictor, path: Path, int8: bool = False) -> list[str]:
+def write(predictor: Predictor, path: Path, int8: bool = False) -> list[str]:
     """Write the export, and return what its user must know."""
-    schema, (names, output) = model.schema, _names(model)
+    schema, (names, output) = predictor.schema, _names(predictor)
     root = tf.Module()
     root.tables = {str(i): _table(column.levels) for i, column in enumerate(schema.columns) if column.levels}
 
     def serve(inputs: list[tf.Tensor]) -> dict[str, tf.Tensor]:
         coded = {int(i): tf.cast(table.lookup(inputs[int(i)]), tf.float32) for i, table in root.tables.items()}
         values = tf.concat([coded.get(position, cells) for position, cells in enumerate(inputs)], axis=1)
-        return {output: interface.float32_answer(model, values)}
+        return {output: interface.float32_answer(predictor, values)}
 
     # The converter takes only Python names, while the file can hold any.
     arguments = {f"input_{index}": name for index, name in enumerate(names)}
     specs = [
         tf.TensorSpec(spec.shape, tf.float32 if spec.dtype.is_floating else spec.dtype, spec.name)
-        for spec in interface.input_specs(model, list(arguments))
+        for spec in interface.input_specs(predictor, list(arguments))
     ]
     graph = tf.function(serve, autograph=False).get_concrete_function(specs)
     converter = tf.lite.TFLiteConverter.from_concrete_functions([graph], root)
@@ -45,8 +45,8 @@ def write(model: Predictor, path: Path, int8: bool = False) -> list[str]:
         entry.name = file.subgraphs[0].tensors[entry.tensorIndex].name = arguments[entry.name.decode()]
     for entry in file.signatureDefs[0].outputs:
         file.subgraphs[0].tensors[entry.tensorIndex].name = entry.name
-    origins = {names[position]: origin.tolist() for position, origin in interface.origins(model).items()}
-    origins |= {output: model.head.offset} if model.head.needs_float64 else {}
+    origins = {names[position]: origin.tolist() for position, origin in interface.origins(predictor).items()}
+    origins |= {output: predictor.head.offset} if predictor.head.needs_float64 else {}
     for name, content in {"classes": schema.classes, "origins": origins}.items():
         if content:
             file.metadata.append(MetadataT(name, len(file.buffers)))
@@ -56,17 +56,19 @@ def write(model: Predictor, path: Path, int8: bool = False) -> list[str]:
     stated = [f"{name!r} {listing(list(map(str, np.ravel(origin))))}" for name, origin in origins.items()]
     advice = "LiteRT lacks float64: subtract an input's origin, and add the output's. The metadata's 'origins' are"
     remarks = interface.renaming(old, [*names, output], "Renamed for LiteRT")
-    return remarks + [f"{advice}: {'; '.join(stated)}"] * bool(origins)
+    if origins:
+        remarks.append(f"{advice}: {'; '.join(stated)}")
+    return remarks
 
 
-def load(model: Predictor, path: Path) -> interface.Runtime:
+def load(predictor: Predictor, path: Path) -> interface.Runtime:
     runner = Interpreter(model_content=path.read_bytes()).get_signature_runner()
-    (names, output), origins = _names(model), interface.origins(model)
+    (names, output), origins = _names(predictor), interface.origins(predictor)
 
     def run(inputs: list[np.ndarray]) -> np.ndarray:
         shifted = {names[position]: (inputs[position] - at).astype(np.float32) for position, at in origins.items()}
         answers = runner(**dict(zip(names, inputs, strict=True)) | shifted)[output]
-        return answers.astype(np.float64) + model.head.offset * model.head.needs_float64
+        return answers.astype(np.float64) + (predictor.head.offset if predictor.head.needs_float64 else 0)
 
     return run
 
@@ -79,11 +81,14 @@ def is_ours(path: Path) -> bool:
     return name == entry.Name() and name.decode().removesuffix(SHIFTED) in interface.OUTPUTS
 
 
-def _names(model: Predictor) -> tuple[list[str], str]:
+def _names(predictor: Predictor) -> tuple[list[str], str]:
     """The inputs' names and the output's. The Python runtime passes inputs to a method, as keyword arguments."""
-    names = interface.input_names(model.schema)
-    wanted = {"self": "self_"} | {names[position]: names[position] + SHIFTED for position in interface.origins(model)}
-    return renamed(names, wanted), interface.output_name(model.schema) + SHIFTED * model.head.needs_float64
+    names = interface.input_names(predictor.schema)
+    wanted = {"self": "self_"} | {
+        names[position]: names[position] + SHIFTED for position in interface.origins(predictor)
+    }
+    output = interface.output_name(predictor.schema)
+    return renamed(names, wanted), output + SHIFTED if predictor.head.needs_float64 else output
 
 
 def _table(levels: tuple[str, ...]) -> tf.lookup.StaticHashTable:

@@ -13,7 +13,7 @@ import tf2onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from kerasmlp.commands.export import interface
-from kerasmlp.engine.keras_model import renamed
+from kerasmlp.network.keras_file import renamed
 from kerasmlp.predictor.predictor import Predictor
 
 OPSET = 17
@@ -23,21 +23,21 @@ INNER = " "
 TYPES = {tf.string: TensorProto.STRING, tf.float32: TensorProto.FLOAT, tf.float64: TensorProto.DOUBLE}
 
 
-def write(model: Predictor, path: Path) -> list[str]:
+def write(predictor: Predictor, path: Path) -> list[str]:
     """Write the export, and return what its user must know."""
-    schema, head, (names, output) = model.schema, model.head, _names(model)
-    serve = tf.function(lambda values: interface.float32_answer(model, values), autograph=False)
+    schema, head, (names, output) = predictor.schema, predictor.head, _names(predictor)
+    serve = tf.function(lambda values: interface.float32_answer(predictor, values), autograph=False)
     signature = [tf.TensorSpec((None, *schema.input_shape), name="values")]
     file, _ = tf2onnx.convert.from_function(serve, signature, OPSET, custom_op_handlers={"SelectV2": (_as_where, [])})
     graph = onnx.compose.add_prefix_graph(file.graph, INNER, inplace=True)
     values, result = graph.input.pop().name, graph.output.pop().name
-    nodes = [*_entry(model, names, values), *(new for node in graph.node for new in _without_erfc(node))]
+    nodes = [*_entry(predictor, names, values), *(new for node in graph.node for new in _without_erfc(node))]
     if head.needs_float64:
         nodes.append(helper.make_node("Cast", [result], [f"{INNER}wide result"], to=TensorProto.DOUBLE))
         nodes += _plus(f"{INNER}wide result", np.array(head.offset), output)
     else:
         nodes.append(helper.make_node("Identity", [result], [output]))
-    specs = interface.input_specs(model, names)
+    specs = interface.input_specs(predictor, names)
     specs.append(
         tf.TensorSpec((None, len(schema.classes) or 1), tf.float64 if head.needs_float64 else tf.float32, output)
     )
@@ -50,9 +50,9 @@ def write(model: Predictor, path: Path) -> list[str]:
     return interface.renaming(interface.input_names(schema), names, "An ONNX input cannot share the output's name")
 
 
-def load(model: Predictor, path: Path) -> interface.Runtime:
+def load(predictor: Predictor, path: Path) -> interface.Runtime:
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    names, output = _names(model)
+    names, output = _names(predictor)
     return lambda inputs: session.run([output], dict(zip(names, inputs, strict=True)))[0]
 
 
@@ -60,19 +60,19 @@ def is_ours(path: Path) -> bool:
     return onnx.ModelProto.FromString(path.read_bytes()).graph.name == GRAPH
 
 
-def _names(model: Predictor) -> tuple[list[str], str]:
-    output = interface.output_name(model.schema)
-    return renamed(interface.input_names(model.schema), {output: output}), output
+def _names(predictor: Predictor) -> tuple[list[str], str]:
+    output = interface.output_name(predictor.schema)
+    return renamed(interface.input_names(predictor.schema), {output: output}), output
 
 
-def _entry(model: Predictor, names: list[str], values: str) -> Iterator[onnx.NodeProto]:
+def _entry(predictor: Predictor, names: list[str], values: str) -> Iterator[onnx.NodeProto]:
     """The nodes from the raw inputs to the network's one input, `values`."""
     parts = list(names)
-    for index, origin in interface.origins(model).items():
+    for index, origin in interface.origins(predictor).items():
         parts[index] = f"{INNER}number {index}"
         yield from _plus(names[index], -np.array(origin), f"{INNER}wide {index}")
         yield helper.make_node("Cast", [f"{INNER}wide {index}"], [parts[index]], to=TensorProto.FLOAT)
-    for index, column in enumerate(model.schema.columns):
+    for index, column in enumerate(predictor.schema.columns):
         if column.kind == "category":
             parts[index] = f"{INNER}code {index}"
             yield helper.make_node(

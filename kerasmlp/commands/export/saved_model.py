@@ -8,15 +8,15 @@ import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from kerasmlp.commands.export import interface
-from kerasmlp.engine.keras_model import build
+from kerasmlp.network.keras_file import build
 from kerasmlp.predictor.predictor import Predictor
 
 SIGNATURE = tf.saved_model.DEFAULT_SERVING_SIGNATURE_DEF_KEY
 
 
-def write(model: Predictor, path: Path) -> list[str]:
+def write(predictor: Predictor, path: Path) -> list[str]:
     """Write the export, and return what its user must know."""
-    schema, (network, blocks) = model.schema, build(model)
+    schema, (network, blocks) = predictor.schema, build(predictor)
     names = interface.input_names(schema)
     arguments = argument_names(names)
 
@@ -28,7 +28,7 @@ def write(model: Predictor, path: Path) -> list[str]:
             outputs["classes"] = tf.tile([list(map(str, schema.classes))], [tf.shape(inputs[0])[0], 1])
         return outputs
 
-    graph = tf.function(serve, autograph=False).get_concrete_function(interface.input_specs(model, arguments))
+    graph = tf.function(serve, autograph=False).get_concrete_function(interface.input_specs(predictor, arguments))
     # Saving the model itself would trace every layer again.
     root = tf.Module()
     root.weights = list(graph.variables)
@@ -40,13 +40,13 @@ def write(model: Predictor, path: Path) -> list[str]:
     return interface.renaming(names, arguments, "Serving takes the columns' own names, and tf.saved_model.load these")
 
 
-def load(model: Predictor, path: Path) -> interface.Runtime:
+def load(predictor: Predictor, path: Path) -> interface.Runtime:
     """Load the export as TensorFlow Serving does: into a session, by its signature's definition."""
     with tf.Graph().as_default():
         session = tf.compat.v1.Session(config=tf.compat.v1.ConfigProto(device_count={"GPU": 0}))
         signature = tf.compat.v1.saved_model.load(session, [tf.saved_model.SERVING], str(path)).signature_def[SIGNATURE]
-    feeds = [signature.inputs[name].name for name in interface.input_names(model.schema)]
-    output = signature.outputs[interface.output_name(model.schema)].name
+    feeds = [signature.inputs[name].name for name in interface.input_names(predictor.schema)]
+    output = signature.outputs[interface.output_name(predictor.schema)].name
     return lambda inputs: session.run(output, dict(zip(feeds, inputs, strict=True)))
 
 

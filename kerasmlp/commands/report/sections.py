@@ -38,7 +38,7 @@ def build_sections(evidence: Evidence) -> dict[str, Any]:
     sections: dict[str, Any] = {
         "curves": _learning_curves(run),
         "layers": model_tables(run.predictor),
-        "data_summary": [QUOTED_LEVELS.sub(r"\1: training printed them.", line) for line in run.schema.account],
+        "data_summary": [QUOTED_LEVELS.sub(r"\1: training printed them.", line) for line in run.schema.data_summary],
     }
     if run.schema.has_pictures:
         sections["weights"] = _weight_gallery(run.predictor)
@@ -164,7 +164,7 @@ def _residuals(outcomes: Outcomes) -> Section:
 
 def _has_prediction_intervals(model: Predictor) -> bool:
     """Return whether the run kept enough errors: a conformal interval needs about level / (1 - level) of them."""
-    return len(model.conformal) * (1 - PREDICTION_INTERVAL_LEVEL) >= PREDICTION_INTERVAL_LEVEL
+    return len(model.conformal_scores) * (1 - PREDICTION_INTERVAL_LEVEL) >= PREDICTION_INTERVAL_LEVEL
 
 
 def _interval_coverage(model: Predictor, rows: Rows) -> Section:

@@ -1,13 +1,17 @@
 """The folder that holds a sweep: the record of its trials, a run folder for each, and the winner's as `best`."""
 
-import dataclasses
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from kerasmlp.data.dataset import Dataset
 from kerasmlp.errors import UserError
-from kerasmlp.runs.folder import RunFolder, differences
-from kerasmlp.runs.migration import sweep_identity
+from kerasmlp.runs.config_file import differences
+from kerasmlp.runs.folder import Folder, RunFolder
+from kerasmlp.runs.opening import read_sweep_identity
+from kerasmlp.runs.records import read_json, same_names, to_fields, to_record, write_json
+
+TRIAL_KEYS = same_names("number", "values", "seconds", "scores", "failure")
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,7 @@ def ranked(trials: list[Trial]) -> list[Trial]:
     return sorted(trials, key=lambda trial: trial.loss)
 
 
-class SweepFolder(RunFolder):
+class SweepFolder(Folder):
     """Every step here can be repeated, so a sweep that is killed between two of them loses nothing."""
 
     def __init__(self, path: str | Path) -> None:
@@ -44,21 +48,23 @@ class SweepFolder(RunFolder):
 
     def read_search(self) -> list[str]:
         """The space that the sweep began with, whatever the defaults are today."""
-        return self.read_json(self.record_file)["identity"]["--search"].split() if self.record_file.is_file() else []
+        return read_json(self.record_file)["identity"]["--search"].split() if self.record_file.is_file() else []
 
-    def read_trials(self, identity: dict[str, str]) -> list[Trial]:
+    def read_trials(self, identity: dict[str, str], dataset: Dataset) -> list[Trial]:
         """Pass only if the folder is new, empty, or holds this very sweep."""
         if not self.record_file.is_file():
             if self.holds_other_files:
                 raise UserError(f"{self.path} is in use and holds no sweep. Give --model_dir a new or empty folder.")
             return []
-        record = self.read_json(self.record_file)
-        if changed := differences(identity, sweep_identity(record, identity, bool(self.any_run()))):
+        record = read_json(self.record_file)
+        stored = read_sweep_identity(record, identity, dataset, has_runs=bool(self.any_run()))
+        if changed := differences(identity, stored):
             raise UserError(f"{self.path} already holds another sweep: {changed}. Choose a new --model_dir.")
-        return [Trial(**trial) for trial in record["trials"]]
+        return [Trial(**to_fields(trial, TRIAL_KEYS)) for trial in record["trials"]]
 
     def write_trials(self, identity: dict[str, str], trials: list[Trial]) -> None:
-        self.write_json(self.record_file, {"identity": identity, "trials": list(map(dataclasses.asdict, trials))})
+        records = [to_record(trial, TRIAL_KEYS) for trial in trials]
+        write_json(self.record_file, {"identity": identity, "trials": records})
 
     def of_trial(self, number: int) -> RunFolder:
         return RunFolder(self.path / "trials" / f"{number:03d}")

@@ -10,20 +10,20 @@ import time
 from contextlib import closing
 from dataclasses import dataclass, replace
 
-from kerasmlp.commands import planning
+from kerasmlp.commands import preparation
 from kerasmlp.commands.sweep.folder import SweepFolder, Trial, ranked
 from kerasmlp.commands.sweep.proposals import propose
 from kerasmlp.commands.sweep.trial_process import TrialProcess, train_trial
 from kerasmlp.console import format_table, note
 from kerasmlp.data.dataset import Dataset
-from kerasmlp.engine.interruption import deferred_signals
 from kerasmlp.errors import Interrupted, RunError, UserError
 from kerasmlp.predictor.summary import NAMES, format_result, format_score, headline
-from kerasmlp.runs.folder import identity
+from kerasmlp.runs.config_file import FINGERPRINT, identity
 from kerasmlp.settings.config import Config
 from kerasmlp.settings.defaults import VALIDATION_SPLIT, count_folds, resolve
 from kerasmlp.settings.search_space import Space, SweepOptions, default_space, parse_space, spelled, variants, varied
 from kerasmlp.settings.spec import as_text
+from kerasmlp.signals import deferred_signals
 
 MAX_ROWS = 20
 
@@ -35,17 +35,17 @@ def sweep(options: SweepOptions) -> str:
     folder = SweepFolder(options.model_dir) if options.model_dir else None
     space = parse_space(options.search or (folder.read_search() if folder else ()))
     config, dataset = _load(replace(options.training(), model_dir=folder.any_run() if folder else None), space)
-    first = planning.intend(config, dataset)
-    space = space or default_space(config, first.plan.recipe)
+    first = preparation.define(config, dataset)
+    space = space or default_space(config, first.data.recipe)
     for variant in variants(config, space):
         resolve(variant, dataset.shape)
-    # An ensemble's kinds may each have a value of their own.
+    # An ensemble's presets may each have a value of their own.
     defaults = {name: "default" if (value := getattr(first.config, name)) is None else as_text(value) for name in space}
     search = Search(options, config, space, defaults, dataset, folder or SweepFolder.new("sweep"))
     # Locking writes into the folder, so first make sure that it is ours and that there is work to do.
-    trials, best = search.folder.read_trials(search.identity), search.folder.best
+    trials, best = search.folder.read_trials(search.identity, dataset), search.folder.best
     if search.next_values(trials) is not None or not search.is_published(trials):
-        note("\n".join([*dataset.schema.account, f"Searching {spelled(space)}", f"Sweep folder: {search.folder.path}"]))
+        note("\n".join([*dataset.schema.data_summary, f"Searching {spelled(space)}", f"Sweep folder: {search.folder.path}"]))
         trials = search.run()
     if not options.is_spent(len(trials), sum(trial.seconds for trial in trials)):
         note("Every combination has been tried.")
@@ -55,19 +55,12 @@ def sweep(options: SweepOptions) -> str:
 
 def _load(config: Config, space: Space) -> tuple[Config, Dataset]:
     """Split the data so that every trial has the same validation rows, and would get them from `train` too."""
-    config, dataset = planning.load(config)
+    config, dataset = preparation.read_data(config)
     rows = len(dataset.rows) - len(dataset.splits.test)
-    if (
-        len(
-            {
-                count_folds(each, dataset.schema.source, rows, dataset.schema.width)
-                for each in (config, *variants(config, space))
-            }
-        )
-        > 1
-    ):
+    schema, configs = dataset.schema, [config, *variants(config, space)]
+    if len({count_folds(each, schema.source, rows, schema.width) for each in configs}) > 1:
         note(f"The trials' folds would differ, so all of them get --validation_split={VALIDATION_SPLIT}.")
-        config, dataset = planning.load(replace(config, validation_split=VALIDATION_SPLIT))
+        config, dataset = preparation.read_data(replace(config, validation_split=VALIDATION_SPLIT))
     if not dataset.validation:
         raise UserError("A sweep chooses on validation rows, and there are too few rows to hold any out.")
     return replace(config, model_dir=None), dataset
@@ -85,8 +78,7 @@ class Search:
 
     @property
     def identity(self) -> dict[str, str]:
-        fingerprint = self.dataset.fingerprint
-        return identity(self.config) | {"the data's fingerprint": fingerprint, "--search": spelled(self.space)}
+        return identity(self.config) | {FINGERPRINT: self.dataset.fingerprint, "--search": spelled(self.space)}
 
     def next_values(self, trials: list[Trial]) -> dict[str, str] | None:
         if self.options.is_spent(len(trials), sum(trial.seconds for trial in trials)):
@@ -101,7 +93,7 @@ class Search:
     def run(self) -> list[Trial]:
         folder = self.folder
         with folder.lock(), deferred_signals() as signals, closing(TrialProcess(self.dataset, signals)) as process:
-            if trials := folder.read_trials(self.identity):
+            if trials := folder.read_trials(self.identity, self.dataset):
                 note(f"Resuming after trial {len(trials)}.")
             try:
                 while True:

@@ -17,14 +17,13 @@ from typing import Any
 
 import psutil
 
-from kerasmlp.commands import planning, train
+from kerasmlp import process
+from kerasmlp.commands import preparation, train
 from kerasmlp.console import quiet
 from kerasmlp.data.dataset import Dataset
-from kerasmlp.engine import memory
-from kerasmlp.engine.interruption import stop_signals
-from kerasmlp.engine.startup import start_tensorflow
 from kerasmlp.errors import Diverged, RunError, UserError
 from kerasmlp.settings.config import Config
+from kerasmlp.signals import stop_signals
 
 MAX_GROWTH = 1.25
 # Set in the child alone.
@@ -76,8 +75,9 @@ def _prepare_child(dataset: Dataset, stopping: Any) -> None:
     global _dataset
     _dataset = dataset
     # Training has handlers of its own. At other times, the parent decides when to stop.
-    for number in (signal.SIGINT, *stop_signals()):
+    for number in stop_signals():
         signal.signal(number, lambda *_: None)
+    process.import_tensorflow_in_background()
     threading.Thread(target=_follow_parent, args=[stopping], daemon=True).start()
 
 
@@ -101,12 +101,9 @@ def _run_job(job: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def train_trial(config: Config, has_won: bool) -> str:
-    """Return why the trial failed, or nothing. Only a winner sees the test rows and gets the transfer check."""
-    start_tensorflow()
+    """Return why the trial failed, or nothing. Only a winner sees the test rows and gets the checks for shift."""
     try:
-        intent = planning.intend(config, _dataset, checks_transfer=has_won)
-        intent.plan.refuse_if_larger_than(memory.free_bytes())
-        train.carry_out(intent, score_test=has_won)
+        train.train_in_folder(preparation.prepare(config, _dataset), is_trial=not has_won)
     except (Diverged, UserError) as error:
         return str(error).partition(". ")[0]
     return ""

@@ -85,7 +85,7 @@ def read_training(source: Any, config: Config) -> tuple[Rows, None]:
     del table
     pa.default_memory_pool().release_unused()
     rows = as_rows(schema, features, **fields)
-    schema = replace(schema, account=tuple(summary), caveats=find_leaks(rows[distinct_rows]))
+    schema = replace(schema, data_summary=tuple(summary), caveats=find_leaks(rows[distinct_rows]))
     return replace(rows, schema=schema), None
 
 

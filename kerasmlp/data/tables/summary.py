@@ -1,6 +1,6 @@
 """The data summary of a training table, a line a fact: what was read, in which way, and what was left out.
 
-It is stored as `Schema.account`.
+It is stored as `Schema.data_summary`.
 """
 
 from collections import Counter

@@ -121,7 +121,7 @@ class FeatureEncoder(ABC):
 
 def map_fields(function: Callable[[Any], Any], value: Any) -> Any:
     """Copy a dataclass with `function` applied to each array in it, at any depth and always in the same order."""
-    if dataclasses.is_dataclass(value):
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
         fields = {field.name: map_fields(function, getattr(value, field.name)) for field in dataclasses.fields(value)}
         return type(value)(**fields)
     if isinstance(value, tuple):

@@ -92,7 +92,7 @@ class NumberEncoder(FeatureEncoder):
         origin = np.where(rounding > MAX_ROUNDING * spread, median, 0)
         # A column that was constant teaches nothing, so its later values must not reach untrained weights.
         spread = np.where(high > low, spread, np.inf)
-        has_between = ((low < sample) & (sample < high)).any(axis=0)
+        has_between = np.logical_or.reduce((low < sample) & (sample < high))
         encoder = cls(
             positions, origin, median - origin, spread, low - origin, high - origin, reach, has_missing, has_between
         )

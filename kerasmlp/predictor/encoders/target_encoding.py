@@ -32,7 +32,13 @@ class TargetEncoding:
 
     @classmethod
     def fit(
-        cls, codes: np.ndarray, sizes: np.ndarray, length: int, folds: np.ndarray, targets: np.ndarray, weights: np.ndarray
+        cls,
+        codes: np.ndarray,
+        sizes: np.ndarray,
+        length: int,
+        folds: np.ndarray,
+        targets: np.ndarray,
+        weights: np.ndarray,
     ) -> Self:
         """Fit one table for several columns, with each column's levels following the last one's.
 
@@ -64,7 +70,9 @@ def inner_folds(rows: Rows) -> np.ndarray:
     return (hashes % np.uint64(INNER_FOLDS)).astype(np.int32)
 
 
-def _fit_column(codes: np.ndarray, size: int, folds: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _fit_column(
+    codes: np.ndarray, size: int, folds: np.ndarray, targets: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
     """(size, INNER_FOLDS + 1, statistics): without each inner fold in turn, and last from all of them."""
     weights = weights / weights.mean()
     cells = codes * INNER_FOLDS + folds

@@ -171,7 +171,7 @@ def test_deep_pictures_are_scaled_by_the_training_range(tmp_path, capsys, suffix
     data = train((files[:20], np.arange(20) % 2))
     np.testing.assert_array_equal(data.read_features()[..., 0], levels)
     np.testing.assert_array_equal(read_one(files[5], data.schema)[..., 0], levels[5])
-    assert "Scaled 16-bit and float levels" in data.schema.account[1]
+    assert "Scaled 16-bit and float levels" in data.schema.data_summary[1]
     assert not capsys.readouterr().err
     assert read_one(files[20], data.schema).max() == 255
     assert "came out flat" in capsys.readouterr().err

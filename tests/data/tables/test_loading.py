@@ -44,7 +44,7 @@ def test_useless_columns_are_left_out_and_named(frame):
     data = load(wide, ignore="C")
     assert list(kinds(data)) == ["a", "b", "colour"]
     for name, (_, why) in useless.items():
-        assert any(line.startswith(f"Left out ({why}") and name in line for line in data.schema.account)
+        assert any(line.startswith(f"Left out ({why}") and name in line for line in data.schema.data_summary)
     assert {"n": "number", "ticket": "category"}.items() <= kinds(load(wide, numeric="n", categorical="ticket")).items()
 
 
@@ -101,8 +101,8 @@ def test_no_level_is_cut():
 
 
 def test_duplicates_are_rows_equal_in_every_column(frame):
-    assert "Duplicate rows: 600." in load(pd.concat([frame] * 3)).schema.account
-    assert "Duplicate" not in "".join(load(pd.concat([frame] * 3).assign(id=np.arange(900))).schema.account)
+    assert "Duplicate rows: 600." in load(pd.concat([frame] * 3)).schema.data_summary
+    assert "Duplicate" not in "".join(load(pd.concat([frame] * 3).assign(id=np.arange(900))).schema.data_summary)
 
 
 def test_weights_and_groups_are_not_features_but_time_is(frame, capsys):
@@ -143,7 +143,7 @@ def test_labels_stay_as_written_and_rows_without_one_are_counted(tmp_path):
     data = load(path)
     test = sources.read_labelled(path, data.schema, Reading())
     assert data.schema.classes == ("01", "02", "10")
-    assert "Rows left out for having no target: 2." in data.schema.account
+    assert "Rows left out for having no target: 2." in data.schema.data_summary
     assert (cells(test), test.targets.tolist()) == ([[1.5], [3.5], [5.5]], [0, 1, 2])
     assert load(path, categorical="y").schema.classes == ("01", "02", "10", "NA")
 
@@ -163,7 +163,7 @@ def test_labels_may_come_apart_from_the_frame(frame):
 
 def test_look_alike_spellings_are_named(frame):
     data = load(frame.assign(colour=["RED", *frame.colour[1:]], y=["yes.", *["no", "yes"] * 149, "no"]))
-    account = "\n".join(data.schema.account)
+    account = "\n".join(data.schema.data_summary)
     assert "colour ('RED', 'red')" in account and "'yes', 'yes.'" in account
 
 
@@ -228,4 +228,4 @@ def test_small_tables_copies_and_plain_formulas_raise_no_alarm(frame):
 def test_the_summary_of_a_wide_table_is_short():
     data = load(pd.DataFrame(np.random.default_rng(0).normal(size=(60, 1000))), target="-1")
     assert data.values.shape == (60, 999)
-    assert len("".join(data.schema.account)) < 450
+    assert len("".join(data.schema.data_summary)) < 450

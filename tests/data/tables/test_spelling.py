@@ -100,7 +100,7 @@ def test_a_new_file_has_the_mark_of_training_unless_it_shows_another(save, train
 
 def test_the_mark_of_the_target_is_stored_and_stated(save):
     schema = stored(load(save(COMMAS)))
-    assert "Read with a decimal comma: size, income, y." in schema.account
+    assert "Read with a decimal comma: size, income, y." in schema.data_summary
     assert sources.read_labelled(save("size;income;y\n1;2;2.500\n"), schema, Reading()).targets.tolist() == [2500]
 
 
@@ -124,7 +124,7 @@ def test_two_digit_years_stay_together(years):
     rows = dated(*(f"13/03/{year % 100:02}" for year in years))
     assert cells(rows) == [[days(year, 3, 13)] for year in years]
     assert predict({"when": f"01/02/{years[0] % 100:02}"}, stored(rows)) == [[days(years[0], 2, 1)]]
-    assert "two-digit years mean" in "".join(rows.schema.account)
+    assert "two-digit years mean" in "".join(rows.schema.data_summary)
 
 
 def test_short_years_are_near_the_whole_years_of_training():
