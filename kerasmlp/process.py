@@ -23,20 +23,31 @@ def import_tensorflow_in_background(unused_modules: Sequence[str] = UNUSED_MODUL
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
     # TensorFlow would start a thread for each core of the machine, whatever a container's quota.
     os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(hardware.available_cores()))
-    # Each NumPy call lets go of the interpreter, and would otherwise wait 5 ms to have it back from a busy thread.
-    sys.setswitchinterval(2e-4)
     has_the_lock = threading.Event()
 
     def run() -> None:
         # A failure shows when the main thread tries the import again.
         with startup.import_lock, suppress(Exception):
             has_the_lock.set()
-            with hardware.single_threaded_blas(), _without(unused_modules), _without_garbage_collection():
+            with _sharing_the_process(), _without(unused_modules), _without_garbage_collection():
                 _load_shared_libraries()
                 startup.start_tensorflow()
 
     threading.Thread(target=run).start()
     has_the_lock.wait()
+
+
+@contextmanager
+def _sharing_the_process() -> Iterator[None]:
+    """Let the thread that reads the data, and the one that imports, each have a core."""
+    # Each NumPy call lets go of the interpreter, and would otherwise wait 5 ms to have it back from a busy thread.
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(2e-4)
+    try:
+        with hardware.single_threaded_blas():
+            yield
+    finally:
+        sys.setswitchinterval(interval)
 
 
 @contextmanager

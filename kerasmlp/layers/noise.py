@@ -9,9 +9,12 @@ import math
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
+# Odd constants whose multiples spread evenly over 32 bits.
 GOLDEN_RATIO = 0x9E3779B1
+DRAW_SPACING = 0x7F4A7C15
 
 
 class Noise:
@@ -22,8 +25,12 @@ class Noise:
 
     def __init__(self, seed_generator: keras.random.SeedGenerator) -> None:
         seed, step = tf.unstack(tf.cast(seed_generator.next(), tf.uint32))
-        self.key = _mix(_mix(seed) + step)
+        # Multiplying first keeps one seed's steps from running into the next seed's.
+        self.key = seed * GOLDEN_RATIO + step
         self.draws = 0
+        context = tf.distribute.get_replica_context()
+        is_shared = context and context.num_replicas_in_sync > 1
+        self.replica = tf.cast(context.replica_id_in_sync_group, tf.uint32) if is_shared else None
 
     def uniform(self, shape: tuple[int, ...]) -> tf.Tensor:
         """Values from 0 up to 1."""
@@ -41,14 +48,15 @@ class Noise:
 
     def _bits(self, shape: tuple[int, ...]) -> tf.Tensor:
         *members, rows, width = shape
-        member_count = math.prod(members)
-        replica = tf.distribute.get_replica_context()
-        global_rows = tf.range(rows) + (replica.replica_id_in_sync_group * rows if replica else 0)
+        row_size = math.prod(members) * width
         # Rows vary slowest, so a value's place does not depend on how many rows follow it.
-        places = (global_rows[:, None] * member_count + tf.range(member_count)[:, None, None]) * width + tf.range(width)
+        row_starts = np.arange(rows, dtype=np.uint32)[:, None] * row_size
+        places_in_row = np.arange(row_size, dtype=np.uint32).reshape(*members, 1, width)
         self.draws += 1
-        start = _mix(self.key + self.draws * GOLDEN_RATIO % 2**32)
-        return _mix((start + tf.cast(tf.reshape(places, shape), tf.uint32)) * GOLDEN_RATIO)
+        start = _mix(self.key + self.draws * DRAW_SPACING % 2**32)
+        if self.replica is not None:
+            start += self.replica * (rows * row_size)
+        return _mix((start + row_starts + places_in_row) * GOLDEN_RATIO)
 
 
 @keras.saving.register_keras_serializable("kerasmlp")
@@ -79,9 +87,9 @@ class HashGaussianNoise(keras.Layer):
 
 def _mix(bits: tf.Tensor) -> tf.Tensor:
     """The finaliser of MurmurHash3, by Austin Appleby: each input bit flips about half of the output bits."""
-    for shift, multiplier in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
+    for shift, multiplier in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
         bits = tf.bitwise.bitwise_xor(bits, tf.bitwise.right_shift(bits, shift)) * multiplier
-    return bits
+    return tf.bitwise.bitwise_xor(bits, tf.bitwise.right_shift(bits, 16))
 
 
 def _to_float(bits: tf.Tensor) -> tf.Tensor:

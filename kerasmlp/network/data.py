@@ -82,8 +82,6 @@ class TrainingData:
         # Warps move pixels, so under them the projection must be a layer. Otherwise each row is projected once.
         self.is_projected_beforehand = bool(self.projection) and not hyperparameters.warp
 
-        weights = trained.read_weights()
-        self.sample_weight = (weights / weights.mean()).astype(np.float32)
         # The store is filled up with repeats, to a size that other splits of the same table share.
         self.store = RowStore(self._read, rounded_up(len(trained)))
         self._validation_samples: dict[int, ValidationSample] = {}
@@ -113,7 +111,7 @@ class TrainingData:
             self.store,
             member_rows=[np.searchsorted(self.trained_positions, fold.train) for fold in folds],
             seeds=[fold.seed for fold in folds],
-            sample_weight=self.sample_weight,
+            sample_weight=self.rows[self.trained_positions].read_weights(),
             batch_size=min(hyperparameters.batch_size, rounded_up(most_rows)),
             has_member_axis=self.has_member_axis,
             replicas=replicas,

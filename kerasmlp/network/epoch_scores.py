@@ -55,7 +55,8 @@ class EpochScores(keras.callbacks.Callback):
         logs.update({name: value for name, value in row.items() if name != "epoch"})
 
     def _training_scores(self, logs: dict[str, float]) -> dict[str, float]:
-        loss = logs.pop(PLAIN_LOSS)
+        # The compiled loss is the sum over the members.
+        loss = logs.pop(PLAIN_LOSS, logs["loss"] / len(self.network.folds))
         if self.head.task != "regression":
             return {"loss": loss, "accuracy": logs["accuracy"]}
         # The network's targets were scaled to a standard deviation of 1.

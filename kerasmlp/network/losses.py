@@ -1,6 +1,7 @@
 """The Keras loss and metrics for each head. The networks output logits, so every cross-entropy takes logits."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import keras
@@ -15,7 +16,7 @@ REGRESSION_LOSSES: dict[str, Callable[[Any, Any], tf.Tensor]] = {
     "squared_error": keras.losses.mean_squared_error,
     "absolute_error": keras.losses.mean_absolute_error,
 }
-# The metric that holds the training rows' log loss or squared error. The compiled loss may hold smoothing as well.
+# A metric for the plain log loss or squared error, where the compiled loss is another or has smoothing in it.
 PLAIN_LOSS = "plain_loss"
 
 
@@ -29,15 +30,16 @@ def loss_for(head: Head, hyperparameters: Hyperparameters) -> keras.Loss:
     return keras.losses.SparseCategoricalCrossentropy(from_logits=True)
 
 
-def metrics_for(head: Head) -> list[keras.Metric]:
-    if head.task == "regression":
-        squared_error = RegressionLoss("squared_error", head.activation, head.raw_spread)
-        return [keras.metrics.MeanMetricWrapper(squared_error.call, name=PLAIN_LOSS)]
+def metrics_for(head: Head, hyperparameters: Hyperparameters) -> list[keras.Metric]:
+    metrics: list[keras.Metric] = []
     if head.task == "binary":
-        accuracy = keras.metrics.BinaryAccuracy("accuracy", threshold=0.0)
-        return [keras.metrics.BinaryCrossentropy(PLAIN_LOSS, from_logits=True), accuracy]
-    accuracy = keras.metrics.SparseCategoricalAccuracy("accuracy")
-    return [keras.metrics.SparseCategoricalCrossentropy(PLAIN_LOSS, from_logits=True), accuracy]
+        metrics.append(keras.metrics.BinaryAccuracy("accuracy", threshold=0.0))
+    elif head.task == "multiclass":
+        metrics.append(keras.metrics.SparseCategoricalAccuracy("accuracy"))
+    if hyperparameters.label_smoothing or hyperparameters.loss not in (None, "squared_error"):
+        plain = loss_for(head, replace(hyperparameters, label_smoothing=0.0, loss=None))
+        metrics.append(keras.metrics.MeanMetricWrapper(plain.call, name=PLAIN_LOSS))
+    return metrics
 
 
 @keras.saving.register_keras_serializable("kerasmlp")

@@ -1,5 +1,6 @@
 """Build a Keras model, compile it and fit it. Every network of every run is trained here."""
 
+import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -29,6 +30,8 @@ from kerasmlp.training.fit import fit
 
 # Folds whose validation loss is below this share of their first training loss are fitted almost exactly.
 EXACT_SHARE = 0.01
+# Tracing is Python's work, so threads cannot share it. If they take turns, one compiles while the next traces.
+_tracing = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -56,14 +59,14 @@ def train_network(
         steps = hyperparameters.epochs * batches.steps_per_epoch
 
         def compiled_model() -> keras.Model:
-            with strategy.scope(), dtype_policy(hyperparameters.precision):
+            with _tracing, strategy.scope(), dtype_policy(hyperparameters.precision):
                 model = build_model(hyperparameters, initial, data)
                 model.compile(
                     optimizer=optimizer_for(hyperparameters, steps, weights_by_name(model)),
                     loss=loss_for(data.predictor.head, hyperparameters),
                     # Keras averages the loss over the members, and each needs the gradient of its own.
                     loss_weights=float(len(folds)),
-                    weighted_metrics=metrics_for(data.predictor.head),
+                    weighted_metrics=metrics_for(data.predictor.head, hyperparameters),
                     # On several replicas, the loop compiles the step in parts.
                     jit_compile=strategy.num_replicas_in_sync == 1,
                 )
@@ -71,7 +74,10 @@ def train_network(
 
         key = model_cache.key_of(hyperparameters, steps, strategy, initial, data)
         with model_cache.borrowed(None if context.user_callbacks else key, compiled_model) as model:
-            EpochRunner(model, batches, training=True, epochs=hyperparameters.epochs).warm_up()
+            with _tracing:
+                runner = EpochRunner(model, batches, training=True, epochs=hyperparameters.epochs)
+            runner.warm_up()
+            del runner
             compile_seconds = time.perf_counter() - started
             variables = ModelVariables(model, initial)
             variables.reset(initial, seed=folds[0].seed)

@@ -165,23 +165,28 @@ class MemberBatches(StoredBatches):
         width = math.ceil(batch_size / replicas) * replicas
         step_shape = (len(member_rows), width) if has_member_axis else (width,)
         super().__init__(store, step_shape, math.ceil(max(map(len, member_rows)) / batch_size), shard_bytes)
+        self.sample = (*self.sample, np.ones(step_shape, np.float32))
         self.member_rows = member_rows
         self.seeds = seeds
-        self.sample_weight = sample_weight
-        self.sample = (*self.sample, np.ones(step_shape, np.float32))
+        # For each member: which of an epoch's (steps, width) places its rows take, and those rows' weights.
+        self.places = []
+        self.member_weights = []
+        for own_rows in member_rows:
+            rows_in_step = np.diff(np.arange(self.steps_per_epoch + 1) * len(own_rows) // self.steps_per_epoch)
+            is_taken = np.arange(width) < rows_in_step[:, None]
+            self.places.append(is_taken)
+            # Keras divides the loss by the number of places, taken or not. This makes it the rows' weighted mean.
+            weights = sample_weight[own_rows]
+            self.member_weights.append((weights * (is_taken.size / weights.sum())).astype(np.float32))
 
     def epoch(self, number: int, first_step: int, steps_per_call: int) -> Iterator[Steps | OddBatch]:
-        steps, width = self.steps_per_epoch, self.step_shape[-1]
-        rows = np.zeros((steps, len(self.member_rows), width), np.int32)
+        rows = np.zeros((self.steps_per_epoch, len(self.member_rows), self.step_shape[-1]), np.int32)
         weights = np.zeros(rows.shape, np.float32)
-        for member, (own_rows, seed) in enumerate(zip(self.member_rows, self.seeds, strict=True)):
-            order = own_rows[permutation(len(own_rows), seed, number)]
-            rows_in_step = np.diff(np.arange(steps + 1) * len(order) // steps)
-            is_taken = np.arange(width) < rows_in_step[:, None]
-            rows[:, member][is_taken] = order
-            # Keras divides the loss by the number of places, taken or not. This makes it a mean over the rows.
-            weights[:, member][is_taken] = self.sample_weight[order] * (is_taken.size / len(order))
-        shape = (steps, *self.step_shape)
+        for member, is_taken in enumerate(self.places):
+            order = permutation(len(self.member_rows[member]), self.seeds[member], number)
+            rows[:, member][is_taken] = self.member_rows[member][order]
+            weights[:, member][is_taken] = self.member_weights[member][order]
+        shape = (self.steps_per_epoch, *self.step_shape)
         return self.calls(rows.reshape(shape), weights.reshape(shape), first_step, steps_per_call)
 
 

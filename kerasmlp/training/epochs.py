@@ -59,7 +59,8 @@ class EpochRunner:
             else:
                 logs = self.loop.run(self._place(part), part, self.steps_per_call)
                 step += len(part.rows)
-            logs = {name: value.numpy().tolist() for name, value in logs.items()}
+            # Reading the logs also waits for the device, so an epoch is over when this loop ends.
+            logs = {name: value.numpy().tolist() for name, value in (logs or self.model.get_metrics_result()).items()}
             after(step - 1, logs)
             if self.training and self.model.stop_training:
                 break

@@ -33,10 +33,14 @@ class Loop:
         # The loop is kept for as long as the model lives, so it must not be what keeps the model alive.
         step_method = weakref.WeakMethod(getattr(model, method))
 
-        def step(*tensors: tf.Tensor) -> Logs:
-            return strategy.run(step_method(), args=(tf.nest.pack_sequence_as(structure, tensors),))
-
         structure = tf.nest.map_structure(lambda _: 0, batches.sample)
+        metric_names = model.get_metrics_result().keys()
+
+        def step(*tensors: tf.Tensor) -> Logs:
+            logs = strategy.run(step_method(), args=(tf.nest.pack_sequence_as(structure, tensors),))
+            # The metrics can be read after the loop, so their results need not be worked out at every step.
+            return {} if logs.keys() == metric_names else logs
+
         with tf.device(self.device):
             self.step = tf.function(step, autograph=False).get_concrete_function(*batch_specs(batches))
         self.uses_xla = worth_compiling and xla.suits(model, self.step.graph, self.is_on_gpu)
@@ -49,7 +53,7 @@ class Loop:
             return [tf.identity(tensor) for tensor in tensors]
 
     def run(self, placed: list[tf.Tensor], steps: Steps, steps_per_call: int) -> Logs:
-        """Take the `steps`, whose data has been `placed`, and return the last one's logs."""
+        """Take the `steps`, whose data has been `placed`, and return the last one's logs unless they are the metrics."""
         with tf.device(self.device):
             if self.is_on_gpu:
                 # Unless the count is a constant, the host waits at every step to learn whether there is another.
@@ -71,11 +75,7 @@ class Loop:
 
     def warm_up(self, placed: list[tf.Tensor], steps: Steps, steps_per_call: int) -> None:
         """Compile now, so that no epoch's time includes it. On a GPU, this takes the steps."""
-        if self.is_on_gpu:
-            logs = self.run(placed, steps, steps_per_call)
-        else:
-            logs = self.run(placed, steps.first(0), steps_per_call)
-        keras.tree.map_structure(np.asarray, logs)
+        self.run(placed, steps if self.is_on_gpu else steps.first(0), steps_per_call)
 
     def run_one(self, batch: Data) -> Logs:
         """Take one step on a batch of any size, without XLA."""

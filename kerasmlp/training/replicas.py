@@ -20,7 +20,7 @@ EXCHANGES = ("Collective", "Nccl")
 
 
 class ReplicaLoop:
-    """Has the methods of `Loop`, for a model whose strategy has several replicas."""
+    """Has the methods of `Loop`, for a model whose strategy has several replicas. Its logs are the metrics."""
 
     def __init__(self, model: keras.Model, method: str, batches: Batches) -> None:
         # The loop is kept for as long as the model lives, so it must not be what keeps the model alive.
@@ -43,11 +43,11 @@ class ReplicaLoop:
         self.order = self._assigned(self.order, order_of(steps, steps_per_call))
         self.index.assign(0, read_value=False)
         self.run_steps(np.array(len(steps.rows), np.int32))
-        return self.model.get_metrics_result()
+        return {}
 
     def warm_up(self, placed: list[tf.Variable], steps: Steps, steps_per_call: int) -> None:
         """Compile now, so that no epoch's time includes it. This takes a step."""
-        keras.tree.map_structure(np.asarray, self.run(placed, steps.first(1), steps_per_call))
+        self.run(placed, steps.first(1), steps_per_call)
 
     def run_one(self, batch: Data) -> Logs:
         """Take one step on a batch of any size. Keras's own function shares it out among the replicas."""
@@ -56,7 +56,7 @@ class ReplicaLoop:
             self.model.train_function(iter(dataset))
         else:
             self.model.test_function(iter(dataset))
-        return self.model.get_metrics_result()
+        return {}
 
     def _run_steps(self, count: tf.Tensor) -> None:
         def take_step(index: tf.Tensor) -> list[tf.Tensor]:
