@@ -6,7 +6,8 @@ import numpy as np
 import scipy.sparse
 
 from kerasmlp.data.splits import Splits
-from kerasmlp.engine.plan import Plan
+from kerasmlp.network.data import TrainingData
+from kerasmlp.network.initialization import initial_members
 from kerasmlp.predictor.rows import Rows
 from kerasmlp.predictor.schema import Column, Schema
 from kerasmlp.settings.config import Config
@@ -76,26 +77,33 @@ def make_rows(source, head, seed=0, names=None):
     return Rows.whole(Schema(source.split()[-1], values.shape[1:], task, classes), values, targets)
 
 
-def make_model(rows, folds=1, **settings):
-    """Every kind of member that the defaults know, for each fold. A third of the rows stay unseen."""
-    schema, random = rows.schema, np.random.default_rng(1)
+def make_data(rows, folds=1, **settings):
+    """Every preset that the defaults know if there are several folds, and else one. A third of the rows stay unseen."""
+    schema = rows.schema
     config = Config(train_data="rows", **({} if settings.get("model") else {"hidden": (6, 5)}) | settings)
     folds = folds if config.model == "mlp" and schema.source != "pictures" else 1
-    recipe = resolve(config, Shape(schema.source, schema.task, 1, ROWS, folds, 1))
+    recipe = resolve(config, Shape(schema.source, schema.task, 1, ROWS, folds, 1, can_warp=True))
+    presets = recipe.presets if folds > 1 else recipe.presets[:1]
     numbers = np.arange(len(rows))
-    plan = Plan(rows, Splits(np.where(numbers < 2 * ROWS // 3, numbers // 2 % max(2, folds), -2)), recipe)
+    numbers = np.where(numbers < 2 * ROWS // 3, numbers // 2 % max(2, folds), -2)
+    splits = Splits(numbers if folds > 1 else np.where(numbers == 1, -1, numbers))
+    return TrainingData(rows, splits, replace(recipe, presets=tuple(replace(p, directions=0) for p in presets)))
+
+
+def make_model(rows, folds=1, **settings):
+    """The model of `make_data`, with random weights and shares."""
+    data, random = make_data(rows, folds, **settings), np.random.default_rng(1)
     members = []
-    for network in recipe.networks if folds > 1 else recipe.networks[:1]:
-        for fold in range(folds):
-            member = plan.member(plan.job(replace(network, directions=0), fold))
+    for preset in data.recipe.presets:
+        for initial in initial_members(data, preset, data.folds(preset)):
             weights = {
                 name: (values + random.normal(size=values.shape) / (3 + np.sqrt(len(values)))).astype(np.float32)
-                for name, values in member.weights.items()
+                for name, values in initial.member.weights.items()
             }
-            members.append(replace(member, weights=weights, share=random.uniform(0.5, 1)))
+            members.append(replace(initial.member.with_weights(weights), share=random.uniform(0.5, 1)))
     total = sum(member.share for member in members)
-    head = replace(plan.model.head, scale=0.8) if schema.classes else plan.model.head
-    return replace(plan.model, head=head, members=tuple(replace(m, share=m.share / total) for m in members))
+    head = replace(data.predictor.head, scale=0.8) if rows.schema.classes else data.predictor.head
+    return replace(data.predictor, head=head, members=tuple(replace(m, share=m.share / total) for m in members))
 
 
 def outputs(model, rows):

@@ -1,6 +1,5 @@
 """Small data, and ways to run the command line."""
 
-import dataclasses
 import importlib.util
 import subprocess
 import sys
@@ -36,24 +35,36 @@ def wait_for_checkpoint(folder, process):
         time.sleep(0.002)
 
 
-def make_plan(features, labels=None, row_weights=None, **settings):
-    """What a fit on these rows would do, with no test rows."""
-    from kerasmlp.commands import planning
+def prepared(features, labels=None, sample_weight=None, **settings):
+    """A run on these rows that is ready to train, with no test rows."""
+    from kerasmlp.commands import preparation
     from kerasmlp.data.dataset import Given
     from kerasmlp.settings.config import IN_MEMORY, Config
 
-    given = Given(features if labels is None else (features, labels))
-    config, dataset = planning.load(Config(train_data=IN_MEMORY, test_split=0, **settings), given)
-    if row_weights is not None:
-        dataset = dataclasses.replace(dataset, rows=dataclasses.replace(dataset.rows, weights=row_weights))
-    return planning.intend(config, dataset).plan
+    given = Given(features if labels is None else (features, labels), sample_weight=sample_weight)
+    return preparation.define(*preparation.read_data(Config(train_data=IN_MEMORY, test_split=0, **settings), given))
 
 
-def fitted(plan, **options):
+def fitted(run, cluster=None, **context):
     """The results of a fit that has no folder."""
-    from kerasmlp.engine.fit import fit
-    from kerasmlp.engine.observers import Keeper
+    from kerasmlp.ensemble.train import train_ensemble
+    from kerasmlp.network.context import TrainingContext
+    from kerasmlp.training.strategies import connect
 
-    keeper = Keeper()
-    fit(plan.rows, plan.splits, plan.recipe, [keeper], plan=plan, **options)
-    return keeper.results
+    return train_ensemble(run.data, TrainingContext(cluster or connect(run.config), **context))
+
+
+def initial_member(run):
+    """The first preset's first member, before any step."""
+    from kerasmlp.network.initialization import initial_members
+
+    preset = run.data.recipe.presets[0]
+    return initial_members(run.data, preset, run.data.folds(preset))[0].member
+
+
+def run_python(script, *arguments, **options):
+    """Run a script in a process of its own, and return what it printed."""
+    command = [sys.executable, "-c", script, *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=240, **options)
+    assert result.returncode == 0, result.stderr
+    return result.stdout

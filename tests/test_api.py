@@ -33,7 +33,9 @@ def test_training_on_arrays_leaves_no_trace_but_its_folder(tmp_path, capsys):
 
     features = np.random.default_rng(0).normal(size=(400, 3))
     labels = features[:, 0] * features[:, 1] > 0
-    train, before = kerasmlp.train, global_state()
+    # Importing TensorFlow sets variables of its own.
+    train, _ = kerasmlp.train, kerasmlp.fit
+    before = global_state()
     run = train(features, labels, effort="low", epochs=20, precision="bfloat16", model_dir=tmp_path, verbose=False)
     assert global_state() == before
     assert capsys.readouterr() == ("", "")

@@ -122,8 +122,8 @@ def test_divergence_stops_with_advice_and_keeps_the_last_good_checkpoint(tmp_pat
         main([*table, "--optimizer=sgd", "--learning_rate=50", "--checkpoint_secs=0", f"--model_dir={tmp_path}"]) == 1
     )
     assert "--learning_rate" in capsys.readouterr().err
-    checkpoint = checkpoints.from_arrays(checkpoints.newest_whole(tmp_path / "checkpoints"))
-    assert checkpoint.epochs and all(np.isfinite(values).all() for values in checkpoint.arrays().values())
+    [state] = checkpoints.read_checkpoint(tmp_path / "checkpoints", None).values()
+    assert state.history and all(np.isfinite(values).all() for values in state.variables.values())
     assert not (tmp_path / "model.keras").exists()
 
 
@@ -171,7 +171,7 @@ def test_a_damaged_file_is_named_and_training_mends_it(name, flags, uninterrupte
 
 
 def test_a_run_keeps_its_recipe_when_the_defaults_change(flags, uninterrupted, unfinished):
-    with mock.patch("kerasmlp.settings.defaults._batch_for", return_value=7):
+    with mock.patch("kerasmlp.settings.defaults._batch_size", return_value=7):
         assert main([*flags, f"--model_dir={unfinished}"]) == 0
     assert_identical(unfinished, uninterrupted)
 

@@ -3,19 +3,21 @@
 import json
 import shlex
 import signal
+from dataclasses import replace
 
+import keras
 import numpy as np
 import pandas as pd
 import pytest
-from support import PENGUINS, fitted, make_plan
+from support import PENGUINS, fitted, prepared
 
 import kerasmlp
-from kerasmlp.engine.fit import fit
-from kerasmlp.engine.observers import Keeper, Observer
+from kerasmlp.ensemble.blending import blend_shares
 from kerasmlp.errors import Interrupted
 from kerasmlp.main import main
-from kerasmlp.predictor.predictor import Predictor
 from kerasmlp.predictor.summary import NO_BETTER, format_result
+from kerasmlp.runs.checkpoints import CheckpointStore
+from kerasmlp.runs.model_file import model_arrays, model_from
 
 SMALL = {"hidden": [32, 32], "epochs": 20}
 
@@ -51,8 +53,8 @@ def test_every_row_but_the_test_rows_is_trained_on_and_predicted_out_of_fold(ens
 
 def test_members_stop_once_they_peak_on_noise_but_not_on_an_exact_curve():
     days = np.arange(1500.0)
-    exact = fitted(make_plan(days, days / 50 + np.sin(days / 58), hidden=[32, 32], epochs=30, patience=1))
-    noise = fitted(make_plan(days, np.random.default_rng(0).normal(size=1500), hidden=[32, 32], epochs=30, patience=1))
+    exact = fitted(prepared(days, days / 50 + np.sin(days / 58), hidden=[32, 32], epochs=30, patience=1))
+    noise = fitted(prepared(days, np.random.default_rng(0).normal(size=1500), hidden=[32, 32], epochs=30, patience=1))
     assert max(member["epochs"] for member in noise.metrics["members"]) < 30
     assert max(member["epochs"] for member in exact.metrics["members"]) == 30
 
@@ -74,9 +76,9 @@ def test_intervals_cover_their_share_and_widen_with_the_noise(ensemble):
 
 
 def test_a_model_is_plain_arrays(ensemble):
-    arrays = ensemble.predictor.to_arrays()
+    arrays = model_arrays(ensemble.predictor)
     assert not any(np.asarray(values).dtype.hasobject for values in arrays.values())
-    np.testing.assert_equal(Predictor.from_arrays(arrays).to_arrays(), arrays)
+    np.testing.assert_equal(model_arrays(model_from(arrays)), arrays)
 
 
 @pytest.mark.parametrize(
@@ -84,9 +86,9 @@ def test_a_model_is_plain_arrays(ensemble):
     [({"effort": "low"}, 1, True), ({"validation_split": 0.2}, 1, False), ({"validation_split": 0}, 0, True)],
 )
 def test_effort_and_an_explicit_split_decide_the_members(settings, folds, single):
-    plan = make_plan(noisy_line(500), target="y", dropout=0.3, **settings)
-    assert (plan.splits.count, len(plan.recipe.networks) == 1) == (folds, single)
-    assert {network.dropout for network in plan.recipe.networks} == {0.3}
+    data = prepared(noisy_line(500), target="y", dropout=0.3, **settings).data
+    assert (data.splits.count, len(data.recipe.presets) == 1) == (folds, single)
+    assert {preset.dropout for preset in data.recipe.presets} == {0.3}
 
 
 def test_validation_data_is_validated_on_and_never_trained_on(tmp_path):
@@ -103,19 +105,19 @@ def test_many_levels_of_pure_noise_score_no_better_than_guessing_and_real_ones_a
     random = np.random.default_rng(0)
     shops, noise = random.integers(0, 600, 4000), random.normal(size=4000)
     frame = pd.DataFrame({"shop": [f"s{shop}" for shop in shops]})
-    empty = fitted(make_plan(frame, noise, **SMALL)).metrics
+    empty = fitted(prepared(frame, noise, **SMALL)).metrics
     assert empty["validation"]["r2"] < 0.01 and format_result(empty).endswith(NO_BETTER)
     assert (
-        fitted(make_plan(frame, 3 * random.normal(size=600)[shops] + noise, **SMALL)).metrics["validation"]["r2"] > 0.8
+        fitted(prepared(frame, 3 * random.normal(size=600)[shops] + noise, **SMALL)).metrics["validation"]["r2"] > 0.8
     )
 
 
 def test_a_skewed_positive_target_is_never_predicted_below_zero():
     features = np.random.default_rng(0).normal(size=(1000, 2))
-    plan = make_plan(features, np.exp(2 * features[:, 0]), effort="low", **SMALL)
-    model = fitted(plan).model
-    assert model.head.link(model.raw({"numbers": 5 * features.astype(np.float32)})).min() >= 0
-    assert model.score(model.outcomes(plan.rows))["r2"] > 0.5
+    run = prepared(features, np.exp(2 * features[:, 0]), effort="low", **SMALL)
+    predictor = fitted(run).predictor
+    assert predictor.head.link(predictor.raw_outputs({"numbers": 5 * features.astype(np.float32)})).min() >= 0
+    assert predictor.score(predictor.outcomes(run.data.rows))["r2"] > 0.5
 
 
 def test_free_text_is_learned_from_its_word_pairs():
@@ -125,30 +127,76 @@ def test_free_text_is_learned_from_its_word_pairs():
     frame = pd.DataFrame(
         {"note": [f"{['Dog bites man', 'man bites dog'][y]}! {w}" for y, w in zip(labels, filler, strict=True)]}
     )
-    results = fitted(make_plan(frame, labels, effort="low", hidden=[16], epochs=5))
+    results = fitted(prepared(frame, labels, effort="low", hidden=[16], epochs=5))
     assert results.metrics["validation"]["accuracy"] > 0.95
 
 
 def test_an_ensemble_that_is_stopped_at_every_chance_ends_the_same():
-    plan = make_plan(noisy_line(300), target="y", hidden=[8, 8], epochs=4)
+    run = prepared(noisy_line(300), target="y", hidden=[8, 8], epochs=4)
+    checkpoints, signals, stops = CheckpointStore(), [], 0
 
-    class Stopper(Observer):
-        checkpoint, stops = None, 0
+    def signal_after_each_epoch(network):
+        return keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: signals.append(signal.SIGTERM))
 
-        def on_pause(self, checkpoint, is_last):
-            self.checkpoint = checkpoint()
-            signals.append(signal.SIGTERM)
-
-    stopper, keeper = Stopper(), Keeper()
-    while not hasattr(keeper, "results"):
-        signals = []
+    while True:
+        signals.clear()
         try:
-            fit(plan.rows, plan.splits, plan.recipe, [stopper, keeper], checkpoint=stopper.checkpoint, signals=signals)
+            results = fitted(run, checkpoints=checkpoints, signals=signals, callback_makers=[signal_after_each_epoch])
+            break
         except Interrupted:
-            stopper.stops += 1
-            assert stopper.stops < 20
-    assert stopper.stops >= 3
-    np.testing.assert_equal(keeper.results.model.to_arrays(), fitted(plan).model.to_arrays())
+            stops += 1
+            assert stops < 20
+    assert stops >= 3
+    np.testing.assert_equal(model_arrays(results.predictor), model_arrays(fitted(run).predictor))
+
+
+def test_each_fold_is_scored_by_the_members_that_never_saw_it(tmp_path):
+    random = np.random.default_rng(0)
+    shops = random.integers(0, 600, 2400)
+    frame = pd.DataFrame({"shop": [f"s{n}" for n in shops], "y": random.normal(size=600)[shops]})
+    frame["y"] += random.normal(size=2400)
+    run = kerasmlp.train(frame, "y", test_split=0, model_dir=tmp_path, **SMALL)
+    folds, predicted = run.folder.read_splits().folds, run.folder.read_held_out()["validation"].predicted
+    whole = run.predictor
+    for fold in range(5):
+        run.predictor = replace(whole, members=tuple(member for member in whole.members if member.fold == fold))
+        np.testing.assert_allclose(predicted[folds == fold], run.predict(frame[folds == fold]), atol=1e-5)
+    # Half of the variance is noise, and a shop's three other rows leave the rest uncertain.
+    assert 0.2 < run.metrics["validation"]["r2"] < 0.42
+
+
+def test_the_test_rows_values_reach_nothing_that_is_fitted(tmp_path):
+    frame = noisy_line(400).assign(kind=["p", "q"] * 200)
+    settings = {"effort": "low", "hidden": [8], "epochs": 2}
+    plain = kerasmlp.train(frame, "y", model_dir=tmp_path / "plain", **settings)
+    is_test = pd.Series(plain.folder.read_splits().folds == -2)
+    changed = frame.assign(a=frame["a"].mask(is_test, frame["a"] + 50), kind=frame["kind"].mask(is_test, "new"))
+    other = kerasmlp.train(changed, "y", model_dir=tmp_path / "changed", **settings)
+    assert other.folder.read_splits().folds.tolist() == plain.folder.read_splits().folds.tolist()
+    assert other.schema.columns == plain.schema.columns
+    np.testing.assert_array_equal(other.predict(frame), plain.predict(frame))
+
+
+def test_each_fold_trains_on_from_the_member_that_never_saw_its_rows(ensemble, tmp_path):
+    run = kerasmlp.train(noisy_line(2500), "y", init_from=ensemble, epochs=1, learning_rate=1e-9, model_dir=tmp_path)
+    earlier = {(member.preset, member.fold): member for member in ensemble.predictor.members}
+    assert {member.fold for member in run.predictor.members} == set(range(5))
+    for member in run.predictor.members:
+        for name, values in earlier[member.preset, member.fold].weights.items():
+            np.testing.assert_allclose(member.weights[name], values, atol=1e-5)
+
+
+def test_blending_takes_the_presets_that_lower_the_loss():
+    targets, noise = np.random.default_rng(0).normal(size=(2, 500, 1))
+    raws = {"worst": targets + 3, "high": targets + noise, "low": targets - noise}
+    assert blend_shares(raws, lambda raw: np.mean((raw - targets) ** 2)) == {"high": 0.5, "low": 0.5}
+
+
+def test_a_preset_that_has_learned_nothing_gets_no_share():
+    run = prepared(noisy_line(2500), target="y", **SMALL)
+    good, idle, _ = run.data.recipe.presets
+    run.data.recipe = replace(run.data.recipe, presets=(replace(idle, learning_rate=1e-9), good))
+    assert {member.preset for member in fitted(run).predictor.members} == {good.preset}
 
 
 def visits(name):
@@ -183,7 +231,7 @@ def demand(trend):
 
 @pytest.mark.parametrize(("trend", "second_scores"), [(0, 0), (0.05, 1)])
 def test_a_date_gets_a_second_score_only_where_later_rows_differ(trend, second_scores):
-    transfer = fitted(make_plan(demand(trend), target="y", effort="low", hidden=[32, 32])).metrics["transfer"]
+    transfer = fitted(prepared(demand(trend), target="y", effort="low", hidden=[32, 32])).metrics["transfer"]
     assert [(entry["column"], entry["by"]) for entry in transfer] == [("day", "time")] * second_scores
 
 

@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
-from support import make_plan
+from support import initial_member, prepared
 
 from kerasmlp.data import sources
-from kerasmlp.predictor.backend import Backend
-from kerasmlp.predictor.directions import principal_directions
-from kerasmlp.predictor.network import encode
+from kerasmlp.network.principal_components import principal_components
+from kerasmlp.predictor.member import encode
+from kerasmlp.predictor.ops import NUMPY
 from kerasmlp.settings.config import Reading
 from kerasmlp.settings.hyperparameters import FROM_THE_DATA
 
@@ -19,15 +19,15 @@ any_number = st.floats(allow_infinity=False, allow_subnormal=False, min_value=-1
 
 
 def encoder_for(features, labels=None, **settings):
-    labels = np.arange(len(features)) + 0.5 if labels is None else labels
-    plan = make_plan(features, labels, validation_split=0, **settings)
-    member = plan.member(plan.job(plan.recipe.networks[0], 0))
+    if labels is None and "target" not in settings:
+        labels = np.arange(len(features)) + 0.5
+    run = prepared(features, labels, validation_split=0, **settings)
+    predictor, member = run.data.predictor, initial_member(run)
 
     def encoded(source=None):
-        rows = plan.rows if source is None else next(sources.read_inputs(source, plan.model.schema, Reading()))
+        rows = run.data.rows if source is None else next(sources.read_inputs(source, predictor.schema, Reading()))
         with np.errstate(all="ignore"):
-            inputs = plan.model.prepare(rows, training=source is None)
-            return encode(Backend(member.arrays), plan.model.kinds, inputs).features[0]
+            return encode(NUMPY, member.transforms, predictor.prepare(rows, training=source is None)).features[0]
 
     return encoded
 
@@ -77,14 +77,29 @@ def test_a_rows_target_means_do_not_depend_on_its_own_target():
     assert np.abs(before[600::600] - after[600::600]).max() > 0.02
 
 
-def test_principal_directions_hold_the_variance_and_a_faint_mark_and_noise_gets_none():
+def test_a_rows_target_means_do_not_depend_on_its_groups_targets():
+    random = np.random.default_rng(0)
+    rows = np.arange(3000)
+    frame = pd.DataFrame({"shop": [f"s{n}" for n in rows % 300], "visit": [f"v{n}" for n in rows % 600]})
+    labels = random.normal(size=3000)
+    # Two visits trade their targets, which leaves the targets' mean and spread as they were.
+    traded = labels.copy()
+    traded[0::600], traded[1::600] = labels[1::600], labels[0::600]
+    before, after = (
+        encoder_for(frame.assign(y=each), target="y", group="visit", model="linear")() for each in (labels, traded)
+    )
+    np.testing.assert_allclose(before[0::600], after[0::600], atol=0.01)
+    assert np.abs(before - after).max() > 0.05
+
+
+def test_principal_components_hold_the_variance_and_a_faint_mark_and_noise_gets_none():
     random = np.random.default_rng(0)
     marked = random.random(3000) < 0.5
-    signals = np.where(marked, 1.0, -1.0)[:, None]
+    targets = np.where(marked, 1.0, -1.0)[:, None]
     pictures = random.normal(size=(3000, 10)) @ random.normal(size=(10, 300)) + 0.02 * random.normal(size=(3000, 300))
     pictures[marked, 7] += 0.1
-    basis = principal_directions(pictures.astype(np.float32), signals, FROM_THE_DATA)
+    basis = principal_components(pictures.astype(np.float32), targets, FROM_THE_DATA)
     np.testing.assert_allclose(basis.T @ basis, np.eye(basis.shape[1]), atol=1e-3)
     assert basis.shape[1] <= 32 and np.linalg.norm(basis[7]) > 0.9
     assert np.square(pictures @ basis).sum() > 0.99 * np.square(pictures).sum()
-    assert principal_directions(random.normal(size=(3000, 300)).astype(np.float32), signals, FROM_THE_DATA) is None
+    assert principal_components(random.normal(size=(3000, 300)).astype(np.float32), targets, FROM_THE_DATA) is None

@@ -17,10 +17,11 @@ import kerasmlp
 from kerasmlp.errors import UserError
 from kerasmlp.main import main
 from kerasmlp.predictor import explanation
-from kerasmlp.predictor.encoders import Numbers
+from kerasmlp.predictor.encoders import NumberEncoder
+from kerasmlp.predictor.encoders.number_transform import Imputer, LinearTrend, NumberTransform, Scaler
 from kerasmlp.predictor.heads import Regression
 from kerasmlp.predictor.importance import permutation_importance
-from kerasmlp.predictor.network import Member
+from kerasmlp.predictor.member import DenseLayer, DenseNetwork, Member
 from kerasmlp.predictor.predictor import Predictor
 from kerasmlp.predictor.rows import Rows
 from kerasmlp.predictor.schema import Schema
@@ -48,11 +49,13 @@ def typical_row(run, table):
 def linear_model(values, slopes):
     """A model made by hand, whose prediction is `values @ slopes`."""
     rows = Rows.whole(Schema("array", slopes.shape, "regression"), values, values @ slopes)
-    figures = {"fill": 0, "reach": 1e30, "centre": 0, "scale": 1, "least": -1e30, "most": 1e30}
-    constants = {f"numbers/{name}": np.float32(value) for name, value in figures.items()}
-    weights = {"output/kernel": slopes[:, None].astype(np.float32), "output/bias": np.zeros(1, np.float32)}
-    member = Member("linear", "linear", weights, constants)
-    return Predictor(rows.schema, (Numbers.fit(rows)[0],), Regression((0.0,)), (member,)), rows
+    ones = np.ones(len(slopes), np.float32)
+    unchanged = NumberTransform(
+        Imputer(0 * ones, 1e30 * ones), Scaler(0 * ones, ones, -1e30 * ones, 1e30 * ones), False
+    )
+    layer = DenseLayer(slopes[:, None].astype(np.float32), np.zeros(1, np.float32))
+    member = Member("linear", (unchanged,), DenseNetwork((layer,), "linear"))
+    return Predictor(rows.schema, (NumberEncoder.fit(rows)[0],), Regression((0.0,)), (member,)), rows
 
 
 @given(st.integers(1, 70), st.integers(0, 100))
@@ -101,10 +104,10 @@ def test_text_many_levels_a_trend_and_a_link(tmp_path):
         ["number", "text", "category"],
         "softplus",
     )
-    trend = {"numbers/clock": np.array([0]), "numbers/trend": np.array([0.3], np.float32)}
-    run.predictor = replace(
-        run.predictor, members=tuple(replace(m, constants=m.constants | trend) for m in run.predictor.members)
-    )
+    (member,) = run.predictor.members
+    numbers = replace(member.transforms[0], trend=LinearTrend(np.array([0]), np.array([0.3], np.float32)))
+    member = replace(member, transforms=(numbers, *member.transforms[1:]))
+    run.predictor = replace(run.predictor, members=(member,), schema=replace(run.schema, time="day"))
     rows = table.drop(columns="price")[::60]
     np.testing.assert_allclose(
         run.explain(rows).effects, shapley(run.predict, rows, typical_row(run, table)), atol=1e-3

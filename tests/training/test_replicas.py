@@ -37,7 +37,7 @@ def assert_same_run(folder, reference, replicas=2):
             [row[name] for row in expected["history"]], 1e-3
         )
     for ours, theirs in zip(*(kerasmlp.load(path).predictor.members for path in (folder, reference)), strict=True):
-        assert (ours.name, ours.fold, ours.share) == (theirs.name, theirs.fold, pytest.approx(theirs.share))
+        assert (ours.preset, ours.fold, ours.share) == (theirs.preset, theirs.fold, pytest.approx(theirs.share))
         for name, values in theirs.weights.items():
             np.testing.assert_allclose(ours.weights[name], values, atol=2e-4, rtol=1e-3, err_msg=name)
 

@@ -45,7 +45,11 @@ def sweep(options: SweepOptions) -> str:
     # Locking writes into the folder, so first make sure that it is ours and that there is work to do.
     trials, best = search.folder.read_trials(search.identity, dataset), search.folder.best
     if search.next_values(trials) is not None or not search.is_published(trials):
-        note("\n".join([*dataset.schema.data_summary, f"Searching {spelled(space)}", f"Sweep folder: {search.folder.path}"]))
+        note(
+            "\n".join(
+                [*dataset.schema.data_summary, f"Searching {spelled(space)}", f"Sweep folder: {search.folder.path}"]
+            )
+        )
         trials = search.run()
     if not options.is_spent(len(trials), sum(trial.seconds for trial in trials)):
         note("Every combination has been tried.")

@@ -54,7 +54,9 @@ def read_training(source: Any, config: Config, origin: str = "the list") -> tupl
     schema = Schema("pictures", shape, task, classes, target=config.target, pixel_range=level_range)
     if level_range:
         low, high = level_range
-        schema = replace(schema, data_summary=(f"Scaled 16-bit and float levels from {low:.7g} to {high:.7g} as 0 to 255.",))
+        schema = replace(
+            schema, data_summary=(f"Scaled 16-bit and float levels from {low:.7g} to {high:.7g} as 0 to 255.",)
+        )
     targets = encode_targets(labels, task, classes, target_name)
     return describe(Rows.whole(schema, read_pixels(files, schema), targets), None, origin)
 

@@ -92,7 +92,9 @@ def _read_table(source: Any, schema: Schema, config: Config) -> tuple[Rows, np.n
     """Also return each row's first copy, where copies stayed in one split."""
     has_copies = any(line.startswith("Duplicate rows") for line in schema.data_summary)
     # Columns that vary only outside the training rows were left out after they had told rows apart.
-    listed = " ".join(line for line in schema.data_summary if line.startswith(("Left out (constant)", "Left out (empty)")))
+    listed = " ".join(
+        line for line in schema.data_summary if line.startswith(("Left out (constant)", "Left out (empty)"))
+    )
     spent = [name for name in schema.file_columns if has_copies and (f" {name}," in listed or f" {name}." in listed)]
     wider = replace(schema, columns=(*schema.columns, *(Column(name, "category") for name in spent)))
     try:

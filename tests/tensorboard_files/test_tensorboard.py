@@ -28,10 +28,10 @@ from tensorboard.plugin_util import markdown_to_safe_html
 
 import kerasmlp
 from kerasmlp.commands.train import train
-from kerasmlp.engine.tensorboard import drawings, observer, summaries
-from kerasmlp.engine.tensorboard.health import health
 from kerasmlp.errors import RunError
 from kerasmlp.runs.folder import RunFolder
+from kerasmlp.tensorboard import callback, drawings, summaries
+from kerasmlp.tensorboard.health import health
 
 LABELS = ["<script>x</script>", "![a](b) | *c*", "犬\t$x_$"]
 PRIVATE = "PrivateLevel"
@@ -127,7 +127,7 @@ def test_gradient_norm_and_template_of_softmax_regression(get, logdir):
     errors = (tf.nn.softmax(model(pictures)).numpy() - np.eye(3)[labels]) / len(inputs)
     norms = series(get, "linear/train", "gradient_norm")
     assert norms[40] == pytest.approx(np.hypot(np.linalg.norm(inputs.T @ errors), np.linalg.norm(errors.sum(0))), 1e-3)
-    assert len(norms) <= observer.INSPECTIONS + 1
+    assert len(norms) <= callback.INSPECTIONS + 1
     # Each class is a bright band of rows, so its template is reddest there.
     sheet = last_image(get, "linear/train", "first_layer_weights").astype(int)
     redness = (sheet[..., 0] - sheet[..., 2])[: drawings.TILE].reshape(8, -1, 3, drawings.TILE + drawings.GAP)
@@ -149,15 +149,16 @@ def test_dead_units_are_those_that_never_fire(tmp_path):
 
 def test_the_gradient_norm_of_a_network_is_tensorflows(regression_run):
     rows, model = regression_run.reload_dataset().test, regression_run.predictor
-    member = dataclasses.replace(model.members[0], activation="gelu")
+    member = model.members[0]
+    member = dataclasses.replace(member, network=dataclasses.replace(member.network, activation="gelu"))
     weights = [
         [tf.Variable(member.weights[f"{name}/{part}"]) for part in ("kernel", "bias")] for name in member.kernels
     ]
-    values = model.layers(member, model.prepare(rows))[0]
+    values = model.layer_outputs(member, model.prepare(rows))[0]
     with tf.GradientTape() as tape:
         for kernel, bias in weights:
             values = tf.nn.gelu(raw := values @ kernel + bias)
-        loss = tf.reduce_mean((raw[:, 0] - model.head.training_targets(rows.read_targets())) ** 2)
+        loss = tf.reduce_mean((raw - model.head.training_targets(rows.read_targets())) ** 2)
     expected = tf.linalg.global_norm(tf.nest.flatten(tape.gradient(loss, weights)))
     figures = health(dataclasses.replace(model, members=(member,)), rows)
     assert figures == {"gradient_norm": pytest.approx(float(expected), 1e-3)}
@@ -236,7 +237,7 @@ def test_a_resumed_run_shows_everything_once(tmp_path, picture_run):
 
 def test_epochs_after_the_checkpoint_are_dropped(tmp_path):
     for resumed_at, epochs in [(0, [1, 2, 3]), (2, [3, 4])]:
-        events = summaries.reopen(tmp_path / "train", resumed_at)
+        events = summaries.reopen(tmp_path / "train", resumed_at, resumed_at)
         for epoch in epochs:
             events.write(epoch, [summaries.scalar("loss", 1.0)])
         events.close()

@@ -15,8 +15,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from random_models import EPOCH, HEADS, KINDS, WORDS, make_model, make_rows, outputs, raw_inputs
 
-from kerasmlp.engine.keras_model import load_keras, save_keras
 from kerasmlp.errors import UserError
+from kerasmlp.network.keras_file import load_keras, save_keras
 from kerasmlp.settings.config import ACTIVATIONS
 
 sources = st.sampled_from(["pictures", "array", "offset array", "sparse"])
