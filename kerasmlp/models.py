@@ -10,6 +10,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from kerasmlp.layers.bfloat16 import dense_layer
 from kerasmlp.layers.ensemble import EnsembleDense
 from kerasmlp.layers.noise import HashDropout
 
@@ -39,6 +40,7 @@ def build_mlp(
     seed: int | None = None,
     preprocessing: Sequence[keras.Layer] = (),
     tuned_for_xla: bool = False,
+    product_dtype: str = "float32",
     initializer: str | None = None,
 ) -> keras.Sequential:
     """A multilayer perceptron: hidden Dense layers, and then `outputs` logits.
@@ -53,6 +55,7 @@ def build_mlp(
         preprocessing: Layers to apply to the flattened input.
         tuned_for_xla: Use two layers that compute the same and are faster in the compiled loop: `HashDropout`, and
             an output layer that stores its kernel transposed.
+        product_dtype: "bfloat16" works out the hidden layers' matrix products in that precision.
         initializer: A Keras initializer's name for the kernels, in place of LeCun's uniform one.
 
     Example:
@@ -61,6 +64,7 @@ def build_mlp(
     """
     shape = (input_shape,) if isinstance(input_shape, int) else tuple(input_shape)
     seeds = None if seed is None else np.random.default_rng([seed, 2])
+    dense = dense_layer(product_dtype)
     dropout_layer = HashDropout if tuned_for_xla else keras.layers.Dropout
 
     def next_seed() -> int | None:
@@ -74,7 +78,7 @@ def build_mlp(
         layers.append(keras.layers.Flatten(name="flatten"))
     layers += preprocessing
     for number, units in enumerate(hidden, 1):
-        layers.append(keras.layers.Dense(units, activation, True, next_initializer(), name=f"hidden_{number}"))
+        layers.append(dense(units, activation, kernel_initializer=next_initializer(), name=f"hidden_{number}"))
         if dropout:
             layers.append(dropout_layer(dropout, seed=next_seed(), name=f"dropout_{number}"))
     if tuned_for_xla:
@@ -92,6 +96,7 @@ def build_ensemble(
     activation: str,
     dropout: float = 0.0,
     first_layer: type[EnsembleDense] = EnsembleDense,
+    product_dtype: str = "float32",
 ) -> keras.Sequential:
     """Several networks of one architecture as a single model, as in TabM (Gorishniy et al., 2025).
 
@@ -105,13 +110,14 @@ def build_ensemble(
         activation: The hidden layers' activation, by its name in Keras.
         dropout: The share of hidden units that is dropped in each training step.
         first_layer: The class of the layer that takes the features.
+        product_dtype: "bfloat16" works out the hidden layers' matrix products in that precision.
     """
     layers = [encoder]
-    dense_layer = first_layer
+    dense = first_layer
     for number, (inputs, units) in enumerate(pairwise(widths[:-1]), 1):
-        layers.append(dense_layer(members, inputs, units, activation, name=f"hidden_{number}"))
+        layers.append(dense(members, inputs, units, activation, product_dtype=product_dtype, name=f"hidden_{number}"))
         if dropout:
-            layers.append(HashDropout(dropout, name=f"dropout_{number}", dtype="float32"))
-        dense_layer = EnsembleDense
-    layers.append(dense_layer(members, widths[-2], widths[-1], transposed=True, name="output"))
+            layers.append(HashDropout(dropout, name=f"dropout_{number}"))
+        dense = EnsembleDense
+    layers.append(dense(members, widths[-2], widths[-1], transposed=True, name="output"))
     return keras.Sequential(layers, name="ensemble")

@@ -67,7 +67,7 @@ class TableEncoding(keras.Layer):
         input_noise: float = 0.0,
         **kwargs: Any,
     ) -> None:
-        super().__init__(dtype="float32", **kwargs)
+        super().__init__(**kwargs)
         learned = {id(array): name for transform in transforms for name, array in transform.weights.items()}
         self.arrays = []
         # The trainable weights, by the names that the transforms have for them.
@@ -84,7 +84,7 @@ class TableEncoding(keras.Layer):
         self.structure = [map_fields(lambda _: np.empty(0), transform) for transform in transforms]
         self.embedding_dropout = embedding_dropout if learned else 0.0
         self.seed_generator = keras.random.SeedGenerator(0)
-        self.input_noise = HashGaussianNoise(input_noise, dtype="float32") if input_noise else None
+        self.input_noise = HashGaussianNoise(input_noise) if input_noise else None
         self.built = True
 
     def set_transforms(self, of_members: Sequence[tuple[Transform, ...]]) -> None:

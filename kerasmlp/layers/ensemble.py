@@ -5,6 +5,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from kerasmlp.layers.bfloat16 import product
+
 
 class EnsembleDense(keras.Layer):
     """A Dense layer for each member: (members, batch, inputs) gives (members, batch, units).
@@ -18,6 +20,7 @@ class EnsembleDense(keras.Layer):
         units: The number of outputs.
         activation: An activation's name in Keras.
         transposed: Store the kernel as (members, units, inputs), which is faster on a CPU where there are few units.
+        product_dtype: The precision of the matrix product.
     """
 
     def __init__(
@@ -27,10 +30,11 @@ class EnsembleDense(keras.Layer):
         units: int,
         activation: str | None = None,
         transposed: bool = False,
+        product_dtype: str = "float32",
         **kwargs: Any,
     ) -> None:
-        # Under a mixed policy, only the matrix product is in the lower precision.
-        super().__init__(autocast=False, **kwargs)
+        super().__init__(**kwargs)
+        self.product_dtype = product_dtype
         self.activation = keras.activations.get(activation)
         self.transposed = transposed
         self.kernel = self.add_zeros("kernel", (members, units, inputs) if transposed else (members, inputs, units))
@@ -38,15 +42,14 @@ class EnsembleDense(keras.Layer):
         self.built = True
 
     def add_zeros(self, name: str, shape: tuple[int, ...], trainable: bool = True) -> keras.Variable:
-        return self.add_weight(shape, "zeros", trainable=trainable, autocast=False, name=name)
+        return self.add_weight(shape, "zeros", trainable=trainable, name=name)
 
     def call(self, inputs: tf.Tensor | tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
         features, *addends = inputs if isinstance(inputs, tuple) else (inputs,)
         return self.activation(sum(addends, self.product(features, self.kernel.value) + self.bias))
 
     def product(self, features: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-        features, kernel = tf.cast(features, self.compute_dtype), tf.cast(kernel, self.compute_dtype)
-        return tf.cast(tf.matmul(features, kernel, transpose_b=self.transposed), tf.float32)
+        return product(features, kernel, self.product_dtype, transpose_b=self.transposed)
 
 
 class ScaledDense(EnsembleDense):

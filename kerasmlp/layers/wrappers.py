@@ -15,7 +15,7 @@ class WithTrend(keras.Model):
     """A `network` whose output is added to a fixed function of its inputs, the `trend`."""
 
     def __init__(self, network: keras.Sequential, trend: Trend, **kwargs: Any) -> None:
-        super().__init__(dtype="float32", **kwargs)
+        super().__init__(**kwargs)
         self.network = network
         self.trend = trend
         self.built = True
@@ -36,7 +36,7 @@ class AdversarialTraining(keras.Model):
     """
 
     def __init__(self, network: keras.Sequential, radius: float, trend: Trend | None, **kwargs: Any) -> None:
-        super().__init__(dtype="float32", **kwargs)
+        super().__init__(**kwargs)
         self.network = network
         names = [layer.name for layer in network.layers]
         self.preprocessing_layers = names.index("hidden_1" if "hidden_1" in names else "output")
@@ -63,7 +63,7 @@ class AdversarialTraining(keras.Model):
             return outputs_for(features, training=False)
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(features)
-            losses = self.loss.call(y, tf.cast(outputs_for(features, training=False), tf.float32))
+            losses = self.loss.call(y, outputs_for(features, training=False))
         uphill = tf.math.l2_normalize(tape.gradient(losses, features), axis=-1, epsilon=1e-30)
         lengths = self.radius * Noise(self.seed_generator).uniform((*features.shape[:-1], 1))
         return outputs_for(features + tf.stop_gradient(lengths * uphill), training=True)

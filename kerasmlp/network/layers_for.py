@@ -2,6 +2,7 @@
 
 import keras
 
+from kerasmlp.layers.bfloat16 import dense_layer
 from kerasmlp.layers.ensemble import EnsembleDense, ScaledDense, WhitenedDense
 from kerasmlp.layers.noise import HashGaussianNoise
 from kerasmlp.layers.warp import RandomWarp
@@ -17,13 +18,13 @@ def picture_preprocessing(hyperparameters: Hyperparameters, data: TrainingData) 
     if not data.is_projected_beforehand:
         pixels = data.pixel_encoder
         if hyperparameters.warp:
-            layers.append(RandomWarp(data.predictor.schema.input_shape, hyperparameters.warp, dtype="float32"))
-        layers.append(keras.layers.Rescaling(float(pixels.scale), float(pixels.offset), dtype="float32"))
+            layers.append(RandomWarp(data.predictor.schema.input_shape, hyperparameters.warp))
+        layers.append(keras.layers.Rescaling(float(pixels.scale), float(pixels.offset)))
         if data.projection:
-            components = len(data.projection.bias)
-            layers.append(keras.layers.Dense(components, None, True, "zeros", trainable=False, name="projection"))
+            dense, components = dense_layer(hyperparameters.precision), len(data.projection.bias)
+            layers.append(dense(components, kernel_initializer="zeros", trainable=False, name="projection"))
     if hyperparameters.input_noise:
-        layers.append(HashGaussianNoise(hyperparameters.input_noise, dtype="float32"))
+        layers.append(HashGaussianNoise(hyperparameters.input_noise))
     return layers
 
 
@@ -36,7 +37,7 @@ def first_layer(initial: InitialMember) -> type[EnsembleDense]:
 
 def add_output_scale(model: keras.Sequential, initial: InitialMember) -> None:
     if isinstance(scales := initial.reparameterization, FeatureScales) and scales.output_scale != 1:
-        model.add(keras.layers.Rescaling(scales.output_scale, dtype="float32"))
+        model.add(keras.layers.Rescaling(scales.output_scale))
 
 
 def fixed_weights(layer: keras.Layer, initial: InitialMember) -> list[tuple[keras.Variable, object]]:

@@ -59,7 +59,7 @@ def train_network(
         steps = hyperparameters.epochs * batches.steps_per_epoch
 
         def compiled_model() -> keras.Model:
-            with _tracing, strategy.scope(), dtype_policy(hyperparameters.precision):
+            with _tracing, strategy.scope(), dtype_policy("float32"):
                 model = build_model(hyperparameters, initial, data)
                 model.compile(
                     optimizer=optimizer_for(hyperparameters, steps, weights_by_name(model)),
@@ -93,14 +93,15 @@ def build_model(hyperparameters: Hyperparameters, initial: Sequence[InitialMembe
     """A Sequential for the members, whose weights are yet to be set. Two rare options wrap it in another model."""
     outputs = data.predictor.head.width
     hidden, activation, dropout = hyperparameters.hidden, hyperparameters.activation, hyperparameters.dropout
+    precision = hyperparameters.precision
     trend = None
     if data.has_member_axis:
         transforms = initial[0].member.transforms
         encoding = TableEncoding(
             transforms, len(initial), hyperparameters.embedding_dropout, hyperparameters.input_noise, name="encoding"
         )
-        first_layer = layers_for.first_layer(initial[0])
-        model = build_ensemble(encoding, len(initial), initial[0].member.widths, activation, dropout, first_layer)
+        widths, first_layer = initial[0].member.widths, layers_for.first_layer(initial[0])
+        model = build_ensemble(encoding, len(initial), widths, activation, dropout, first_layer, precision)
         layers_for.add_output_scale(model, initial[0])
         if any(each.has_trend for each in initial):
             trend = encoding.trend
@@ -109,7 +110,7 @@ def build_model(hyperparameters: Hyperparameters, initial: Sequence[InitialMembe
         preprocessing = layers_for.picture_preprocessing(hyperparameters, data)
         options: dict[str, Any] = {"preprocessing": preprocessing, "tuned_for_xla": True, "initializer": "zeros"}
         if hidden:
-            model = build_mlp(input_shape, outputs, hidden, activation, dropout, **options)
+            model = build_mlp(input_shape, outputs, hidden, activation, dropout, product_dtype=precision, **options)
         else:
             model = build_linear(input_shape, outputs, **options)
     if hyperparameters.adversarial:

@@ -7,6 +7,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from kerasmlp.layers.bfloat16 import product
+
 
 @keras.saving.register_keras_serializable("kerasmlp")
 class Muon(keras.optimizers.Muon):
@@ -99,5 +101,4 @@ class Muon(keras.optimizers.Muon):
         }
 
     def _product(self, left: tf.Tensor, right: tf.Tensor, **transposes: bool) -> tf.Tensor:
-        left, right = tf.cast(left, self.product_dtype), tf.cast(right, self.product_dtype)
-        return tf.cast(tf.matmul(left, right, **transposes), tf.float32)
+        return product(left, right, self.product_dtype, **transposes)

@@ -31,6 +31,10 @@ XLA_FLAGS = {
     "CPU": ["xla_cpu_prefer_vector_width=512"],
     # oneDNN's bfloat16 products are faster than XLA's own, and its float32 ones are not.
     "CPU bfloat16": ["xla_cpu_use_onednn=true", "xla_cpu_experimental_onednn_custom_call=true"],
+    # The older code generator compiles in little over half the time, and its code is as fast, except for warps.
+    "CPU quick compilation": [
+        "xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=1,xla_cpu_disable_loop_unrolling=1"
+    ],
     # This also ends autotuning, which is slow and may choose other kernels when a run resumes.
     "GPU": ["xla_gpu_deterministic_ops=true"],
 }
@@ -124,7 +128,10 @@ true_float32 = hardware.SharedSetting(_without_tensor_float_32)
 def _cpu_or_gpus(config: Config) -> Cluster:
     gpus = _claim_gpus(config)
     device_type = "GPU" if gpus else "CPU"
-    with _xla_flags(XLA_FLAGS[device_type] + XLA_FLAGS.get(f"{device_type} {config.precision}", [])):
+    flags = XLA_FLAGS[device_type] + XLA_FLAGS.get(f"{device_type} {config.precision}", [])
+    if not gpus and not config.warp:
+        flags += XLA_FLAGS["CPU quick compilation"]
+    with _xla_flags(flags):
         free = _free_gpu_bytes(gpus) if gpus else 0
         cluster = _multi_worker(device_type) if config.uses_workers else _local(config, device_type, gpus)
     if not gpus:
@@ -198,6 +205,8 @@ def _mirrored(devices: tuple[str, ...], device_type: str) -> tf.distribute.Strat
     return tf.distribute.MirroredStrategy(devices, reduction)
 
 
+# A process can join its cluster only once.
+@cache
 def _multi_worker(device_type: str) -> Cluster:
     try:
         resolver = tf.distribute.cluster_resolver.TFConfigClusterResolver()
