@@ -3,7 +3,7 @@
 import numbers
 import os
 import signal
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ def train(
     validation_data: Any = None,
     test_data: Any = None,
     callbacks: Sequence[Any] = (),
+    model: Any = None,
     verbose: bool = True,
     **settings: Any,
 ) -> Run | None:
@@ -34,6 +35,8 @@ def train(
         test_data: Labelled examples to score on, in place of a share of `train_data`.
         callbacks: Keras callbacks. An ensemble's presets then train one after another, and each calls them.
         verbose: Whether to write progress and notes to standard error.
+        model: "mlp", "linear", a `keras.Model`, or a function `(input_shape, outputs)` that returns one. A model is
+            copied, so yours keeps its weights. If it is compiled, its optimizer, loss and metrics are used.
         **settings: Any flag of `kerasmlp train`, such as `hidden=[512, 256]`, `epochs=10` or `model_dir="runs/a"`.
 
     Returns:
@@ -54,6 +57,7 @@ def train(
         train_data, target = (train_data, target), None
     settings |= {
         "target": target,
+        "model": IN_MEMORY if callable(model) else model,
         "train_data": _as_setting(train_data),
         "validation_data": _as_setting(validation_data),
         "test_data": _as_setting(test_data),
@@ -61,7 +65,8 @@ def train(
     if isinstance(settings.get("init_from"), Run):
         settings["init_from"] = settings["init_from"].model_dir
     with console.quiet(not verbose):
-        run = prepare(Config.from_names(settings), Given(train_data, validation_data, test_data))
+        given = Given(train_data, validation_data, test_data)
+        run = prepare(Config.from_names(settings), given, model if callable(model) else None)
         try:
             folder = train_in_folder(run, callbacks)
         except Interrupted as stop:
@@ -69,19 +74,20 @@ def train(
             console.note(f"{stop} To resume, repeat the call with model_dir={stop.model_dir!r}.")
             signal.raise_signal(stop.signal_number)
             raise
-    return Run(folder.path) if folder else None
+    return Run(folder.path, run.own_network and run.own_network.custom_objects) if folder else None
 
 
-def load(model_dir: str | Path) -> Run:
-    """Open a finished run. This does not import TensorFlow.
+def load(model_dir: str | Path, custom_objects: Mapping[str, Any] | None = None) -> Run:
+    """Open a finished run. No code in its folder is run, and the built-in networks need no TensorFlow.
 
     Args:
         model_dir: The folder that training printed.
+        custom_objects: For a model with layers of your own, their classes by name, unless Keras has them registered.
 
     Example:
         >>> kerasmlp.load("runs/penguins").predict("new_penguins.csv")
     """
-    return Run(model_dir)
+    return Run(model_dir, custom_objects)
 
 
 def _as_setting(data: Any) -> Any:

@@ -13,11 +13,11 @@ from typing import Any
 
 from kerasmlp import hardware, startup
 
-# TensorFlow and Keras import these wherever they are installed, for features that the built-in networks do not use.
+# TensorFlow and Keras import these wherever they are installed, for features that a run does not use.
 UNUSED_MODULES = ("jax", "matplotlib", "pandas", "scipy", "sklearn", "torch", "IPython")
 
 
-def import_tensorflow_in_background(unused_modules: Sequence[str] = UNUSED_MODULES) -> None:
+def import_tensorflow_in_background() -> None:
     """Start the import, which takes seconds, so that data can be read meanwhile. `start_tensorflow` waits for it."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
@@ -29,7 +29,7 @@ def import_tensorflow_in_background(unused_modules: Sequence[str] = UNUSED_MODUL
         # A failure shows when the main thread tries the import again.
         with startup.import_lock, suppress(Exception):
             has_the_lock.set()
-            with _sharing_the_process(), _without(unused_modules), _without_garbage_collection():
+            with _sharing_the_process(), _without(UNUSED_MODULES), _without_garbage_collection():
                 _load_shared_libraries()
                 startup.start_tensorflow()
 

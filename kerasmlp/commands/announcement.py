@@ -37,11 +37,24 @@ def _rows(run: PreparedRun) -> str:
 
 
 def _model(run: PreparedRun) -> str:
+    if own := run.own_network:
+        inputs = "pictures" if run.data.rows.schema.source == "pictures" else "numbers"
+        scaling = f"It scales its own input, so it gets the {inputs} as they are" if own.scales_its_input else None
+        outputs = "probabilities" if own.outputs.are_probabilities else "logits"
+        sentences = [
+            f"your own, {own.model.count_params():,} parameters, {'as compiled' if run.is_compiled else 'compiled here'}",
+            f"{scaling or f'It gets the {inputs} scaled and centred'}, in the shape {own.input_shape}",
+        ]
+        if run.dataset.schema.classes:
+            sentences.append(f"Its outputs are taken as {outputs}")
+        return ". ".join(sentences)
     name = run.config.model
     if run.dataset.splits.count > 1 or len(run.sizes) > 1:
         name = f"an ensemble of MLPs ({listing(list(run.sizes))}), the first"
     size = next(iter(run.sizes.values()))
     text = f"{name} {'-'.join(map(str, size.widths))}, {count_parameters(*size):,} parameters"
+    if run.backbone:
+        text += f", on the features of {run.config.backbone}"
     if projection := run.data.projection:
         text += f", learned in {len(projection.bias)} principal directions"
     return text

@@ -1,7 +1,9 @@
-"""`describe`: the layers of a finished run, or of the run that some settings would start. It builds nothing."""
+"""`describe`: the layers of a finished run, or of the run that some settings would start. It trains nothing."""
 
 from kerasmlp.commands import preparation
 from kerasmlp.console import format_table
+from kerasmlp.predictor.keras_part import KerasNetwork
+from kerasmlp.predictor.member import Member
 from kerasmlp.predictor.predictor import Predictor
 from kerasmlp.predictor.summary import layer_table
 from kerasmlp.runs.opening import open_finished
@@ -19,6 +21,8 @@ def describe(config: Config) -> str:
         total = f"{members} members, with {predictor.parameters:,} parameters in all."
     else:
         run = preparation.define(*preparation.read_data(config))
+        if run.own_network:
+            return format_table(_layer_table(run.own_network.current_member()))
         folds = max(1, run.dataset.splits.count)
         members = folds * len(run.sizes)
         tables = [(f"{preset}: {_members(folds)}", layer_table(*size)) for preset, size in run.sizes.items()]
@@ -34,8 +38,15 @@ def model_tables(predictor: Predictor) -> Tables:
         members = [member for member in predictor.members if member.preset == preset]
         share = sum(member.share for member in members)
         title = f"{preset}: {_members(len(members))}, {share:.0%} of the output" if len(predictor.members) > 1 else ""
-        tables.append((title, layer_table(members[0].widths, members[0].encoder_parameters)))
+        tables.append((title, _layer_table(members[0])))
     return tables
+
+
+def _layer_table(member: Member) -> list[list[str]]:
+    if isinstance(member.network, KerasNetwork):
+        total = ["total", "", "", f"{member.parameters:,}"]
+        return [["layer", "type", "output", "parameters"], *member.network.layer_rows, total]
+    return layer_table(member.widths, member.encoder_parameters)
 
 
 def _members(count: int) -> str:

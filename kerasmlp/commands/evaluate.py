@@ -1,11 +1,11 @@
 """`evaluate`: a run's scores on its own test rows, or on other labelled data."""
 
-from kerasmlp.commands.run import Run
+from kerasmlp.commands.run import open_run
 from kerasmlp.predictor.summary import format_evaluation
 from kerasmlp.settings.options import ScoringOptions
 
 
 def evaluate(options: ScoringOptions) -> str:
-    run = Run(options.model_dir)
+    run = open_run(options)
     rows = run.read_labelled(options.test_data, options, options.data_dir)
     return format_evaluation(run.predictor.score(run.outcomes(rows)))

@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from kerasmlp.commands.output import write_predictions
-from kerasmlp.commands.run import Run
+from kerasmlp.commands.run import open_run
 from kerasmlp.errors import UserError
 from kerasmlp.settings.options import PredictOptions
 
 
 def predict(options: PredictOptions) -> None:
-    run, source = Run(options.model_dir), Path(options.input).expanduser()
+    run, source = open_run(options), Path(options.input).expanduser()
     output = Path(options.output).expanduser() if options.output else None
     if output and output.exists() and source.exists() and output.samefile(source):
         raise UserError(f"--output={output} is the input itself. Choose another file.")

@@ -1,33 +1,40 @@
 """Read, split and encode: all that comes before training, for the command, `train` and the estimators alike.
 
-None of it needs TensorFlow, so the command line does it while that is being imported.
+Only a backbone or a model of the user's own needs TensorFlow for it. So the command line does it while that is being imported.
 """
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kerasmlp import hardware
 from kerasmlp.data import dataset as datasets
 from kerasmlp.data import sources
 from kerasmlp.data.dataset import Dataset, Given
-from kerasmlp.errors import UserError
+from kerasmlp.errors import UserError, require_extra
 from kerasmlp.network.data import TrainingData
 from kerasmlp.network.initialization import NetworkSize, network_size
 from kerasmlp.network.memory import refuse_if_too_large
+from kerasmlp.predictor.keras_part import KerasPart
 from kerasmlp.predictor.predictor import Predictor
 from kerasmlp.runs.config_file import FINGERPRINT, differences, identity
 from kerasmlp.runs.definition_file import Definition
 from kerasmlp.runs.folder import RunFolder
 from kerasmlp.runs.opening import open_finished, open_folder
-from kerasmlp.settings.config import Config
-from kerasmlp.settings.defaults import filled_in, resolve
+from kerasmlp.settings.config import COMPILE_SETTINGS, Config
+from kerasmlp.settings.defaults import Shape, filled_in, resolve
 from kerasmlp.settings.hyperparameters import Recipe
 from kerasmlp.settings.spec import as_text
+from kerasmlp.startup import start_tensorflow
 from kerasmlp.training.batches import DEFAULT_SHARD_BYTES
+
+if TYPE_CHECKING:
+    from kerasmlp.network.own_network import OwnNetwork
+    from kerasmlp.training.strategies import Cluster
 
 # Training on from a model takes this share of the default learning rate, which would undo what it knows.
 CONTINUED_RATE = 0.3
+MODEL_CHECKSUM = "the model's checksum"
 # Under --init_from, these come from that run unless they are given.
 INHERITED = ("effort", "target", "group", "time", "weights", "picture_size")
 
@@ -40,9 +47,18 @@ class PreparedRun:
     config: Config
     definition: Definition
     dataset: Dataset
+    # What the defaults went by.
+    shape: Shape
     data: TrainingData
-    # By preset.
+    # By built-in preset.
     sizes: dict[str, NetworkSize]
+    own_network: "OwnNetwork | None"
+    backbone: KerasPart | None
+
+    @property
+    def is_compiled(self) -> bool:
+        """Whether the model is the user's own, and keeps its optimizer and loss."""
+        return bool(self.own_network and self.own_network.outputs.is_compiled)
 
 
 def read_data(config: Config, given: Given | None = None) -> tuple[Config, Dataset]:
@@ -60,34 +76,62 @@ def read_data(config: Config, given: Given | None = None) -> tuple[Config, Datas
     return config, datasets.load(config, given, earlier_run.read_rows_used() if earlier_run else None)
 
 
-def define(config: Config, dataset: Dataset) -> PreparedRun:
-    """Resolve the recipe and fit the encoders. A run that `model_dir` holds keeps its own recipe."""
-    recipe = resolve(config, dataset.shape)
+def define(config: Config, dataset: Dataset, own_model: Any = None) -> PreparedRun:
+    """Resolve the recipe and fit the encoders. A run that `model_dir` holds keeps its own recipe.
+
+    Args:
+        config: The settings, from `read_data`.
+        dataset: The rows, from `read_data`.
+        own_model: A Keras model, or a function that builds one, where Python has passed it.
+    """
+    backbone, inputs, shape = None, dataset, dataset.shape
+    if config.backbone:
+        backbone, inputs = _backbone_features(config, dataset)
+        shape = replace(inputs.shape, source="backbone")
+    recipe = resolve(config, shape)
     initial_model = open_finished(config.init_from).read_model_to_train_on() if config.init_from else None
     if initial_model:
         recipe = _continuing(recipe, initial_model, config)
-    given, filled = identity(config), filled_in(config, recipe, dataset.shape)
-    if config.model_dir:
-        folder = open_folder(config.model_dir)
+    given, filled = identity(config), filled_in(config, recipe, shape)
+    folder = open_folder(config.model_dir) if config.model_dir else None
+    if folder:
         require_own_folder(folder, given, identity(filled), dataset)
-        if folder.holds_a_run:
-            stored = folder.read_definition()
-            recipe = folder.read_recipe_to_resume()
-            settings: dict[str, Any] = {flag.removeprefix("--"): value for flag, value in stored.settings.items()}
-            filled = replace(config, **settings)
-            initial_model = initial_model or folder.read_initial_model(dataset)
-    data = TrainingData(dataset.rows, dataset.splits, recipe, initial_model)
-    definition = Definition(dataset.fingerprint, given, identity(filled), recipe, data.predictor.schema)
-    sizes = {preset.preset: network_size(data, preset) for preset in recipe.presets}
-    return PreparedRun(filled, definition, dataset, data, sizes)
+    if folder and folder.holds_a_run:
+        stored = folder.read_definition().settings
+        values: dict[str, Any] = {flag[2:]: value for flag, value in stored.items() if flag.startswith("--")}
+        filled = replace(config, **values)
+        recipe = folder.read_recipe_to_resume()
+        initial_model = initial_model or folder.read_initial_model(dataset)
+
+    data = TrainingData(inputs.rows, inputs.splits, recipe, initial_model)
+    own_network, sizes, checksum = None, {}, {}
+    if config.has_own_model:
+        own_network = _own_network(config, own_model, data)
+        checksum = {MODEL_CHECKSUM: own_network.checksum}
+        if own_network.outputs.is_compiled:
+            filled = replace(filled, **dict.fromkeys(COMPILE_SETTINGS))
+    else:
+        sizes = {preset.preset: network_size(data, preset) for preset in recipe.presets}
+    schema = dataset.schema if backbone else data.predictor.schema
+    definition = Definition(dataset.fingerprint, given, identity(filled) | checksum, recipe, schema)
+    return PreparedRun(filled, definition, dataset, shape, data, sizes, own_network, backbone)
 
 
-def prepare(config: Config, dataset: Dataset) -> PreparedRun:
+def prepare(config: Config, dataset: Dataset, own_model: Any = None) -> PreparedRun:
     """`define` the run, make sure that it fits in memory, and encode its training rows."""
-    run = define(config, dataset)
+    run = define(config, dataset, own_model)
     refuse_if_too_large(run.data, run.sizes, hardware.free_bytes())
-    run.data.read_ahead(config.slab_mb * 10**6 if config.slab_mb else DEFAULT_SHARD_BYTES)
+    if not run.own_network:
+        run.data.read_ahead(config.slab_mb * 10**6 if config.slab_mb else DEFAULT_SHARD_BYTES)
     return run
+
+
+def connect(config: Config) -> "Cluster":
+    """Start TensorFlow and choose the devices, which must happen before any Keras model is built."""
+    start_tensorflow()
+    from kerasmlp.training import strategies
+
+    return strategies.connect(config)
 
 
 def require_own_folder(folder: RunFolder, given: dict[str, str], settings: dict[str, str], dataset: Dataset) -> None:
@@ -101,12 +145,31 @@ def require_own_folder(folder: RunFolder, given: dict[str, str], settings: dict[
     stored = folder.read_definition()
     # A setting that neither command gave is left out, since its default may have changed with the release.
     flags = [] if given == stored.given else list(given | stored.given)
+    if MODEL_CHECKSUM in settings:
+        flags.append(MODEL_CHECKSUM)
     here = {flag: settings[flag] for flag in flags if flag in settings}
     there = {flag: stored.settings[flag] for flag in flags if flag in stored.settings}
     if not folder.was_trained_on(dataset):
         here[FINGERPRINT], there[FINGERPRINT] = dataset.fingerprint, stored.fingerprint
     if changed := differences(here, there):
         raise UserError(f"{folder.path} already holds another run: {changed}. Choose a new --model_dir.")
+
+
+def _own_network(config: Config, source: Any, data: TrainingData) -> "OwnNetwork":
+    cluster = connect(config)
+    from kerasmlp.network.own_network import OwnNetwork
+
+    return OwnNetwork(config, source, data, cluster)
+
+
+def _backbone_features(config: Config, dataset: Dataset) -> tuple[KerasPart, Dataset]:
+    if not dataset.schema.has_pictures:
+        raise UserError("--backbone is for pictures with a height and a width.")
+    require_extra("backbone", "keras_hub", "safetensors")
+    connect(config)
+    from kerasmlp.network.backbone import backbone_features
+
+    return backbone_features(config.backbone or "", dataset)
 
 
 def _inheriting(config: Config, earlier_run: RunFolder, given: Given | None) -> Config:
@@ -118,7 +181,7 @@ def _inheriting(config: Config, earlier_run: RunFolder, given: Given | None) -> 
         # Features and labels that are given apart have no columns to name.
         names = ["effort"]
     # The default model is the MLP, so "mlp" alone cannot be told from a setting that was left open.
-    model = earlier.model if config.model == "mlp" and not config.hidden else config.model
+    model = "linear" if earlier.model == "linear" and not config.hidden else config.model
     return replace(config, model=model, **{name: getattr(earlier, name) for name in names})
 
 
@@ -126,7 +189,7 @@ def _continuing(recipe: Recipe, initial_model: Predictor, config: Config) -> Rec
     """The recipe for training on from a model: its presets, each with the architecture that it has there."""
     presets = []
     for member in {member.preset: member for member in initial_model.members}.values():
-        hidden, activation = tuple(member.widths[1:-1]), member.network.activation
+        hidden, activation = tuple(member.widths[1:-1]), member.dense_network.activation
         for name, value in {"model": "mlp" if hidden else "linear", "hidden": hidden, "activation": activation}.items():
             if getattr(config, name) not in (None, value):
                 raise UserError(

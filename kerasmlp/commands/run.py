@@ -1,6 +1,7 @@
-"""A finished run at work, for the commands and for Python. Only `Run.model` imports TensorFlow."""
+"""A finished run at work, for the commands and for Python. The built-in networks need no TensorFlow here."""
 
 import dataclasses
+import re
 import shlex
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -15,6 +16,7 @@ from kerasmlp.data.dataset import Dataset
 from kerasmlp.errors import UserError
 from kerasmlp.predictor import calibration, explanation, intervals
 from kerasmlp.predictor.importance import permutation_importance
+from kerasmlp.predictor.keras_part import CustomObjects
 from kerasmlp.predictor.ops import Arrays
 from kerasmlp.predictor.predictor import DriftCounts, note_drift
 from kerasmlp.predictor.rows import Rows
@@ -23,7 +25,7 @@ from kerasmlp.predictor.summary import format_result
 from kerasmlp.predictor.thresholds import choose_threshold
 from kerasmlp.runs.opening import open_finished, open_folder
 from kerasmlp.settings.config import Reading
-from kerasmlp.settings.options import PredictOptions
+from kerasmlp.settings.options import PredictOptions, RunOptions
 from kerasmlp.startup import start_tensorflow
 
 DEFAULT_READING = Reading()
@@ -47,12 +49,13 @@ class Run:
         >>> run.predict_proba(frame)
     """
 
-    def __init__(self, model_dir: str | Path) -> None:
+    def __init__(self, model_dir: str | Path, custom_objects: CustomObjects | None = None) -> None:
+        self.custom_objects = custom_objects
         self.model_dir = open_finished(model_dir).path.absolute()
         self.folder = open_folder(self.model_dir)
         self.metrics = self.folder.read_metrics()
         self.config = self.folder.read_config()
-        self.predictor = self.folder.read_model()
+        self.predictor = self.folder.read_model(custom_objects)
         self.schema = self.predictor.schema
         self.classes = self.predictor.classes
 
@@ -61,7 +64,7 @@ class Run:
         start_tensorflow()
         from kerasmlp.network.keras_file import load_keras
 
-        return load_keras(self.folder.keras_file)
+        return load_keras(self.folder.keras_file, self.custom_objects)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "model"}
@@ -199,6 +202,16 @@ class Run:
         for rows in sources.read_inputs(source, self.schema, reading, keep):
             yield from self.predictor.outputs(rows, drift_counts)
         note_drift(drift_counts)
+
+
+def open_run(options: RunOptions) -> Run:
+    """The run that a command's flags name. The only code that is run is the file that --model names."""
+    if not options.model:
+        return Run(options.model_dir)
+    start_tensorflow()
+    from kerasmlp.network.own_source import definitions_in
+
+    return Run(options.model_dir, definitions_in(re.sub(r"(?<=\.py):\w+$", "", options.model)))
 
 
 def _reading(settings: dict[str, Any]) -> Reading:

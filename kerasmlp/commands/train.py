@@ -6,6 +6,7 @@ and fit each Keras model. TensorFlow is imported only inside the functions, once
 
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from kerasmlp.commands import preparation
@@ -37,12 +38,12 @@ def train(config: Config) -> str | None:
     return format_result(folder.read_metrics(), f"Run folder: {folder.path}") if folder else None
 
 
-def prepare(config: Config, given: Given | None = None) -> PreparedRun:
+def prepare(config: Config, given: Given | None = None, own_model: Any = None) -> PreparedRun:
     """Read, split and encode the data that `config` names, or the examples `given` from Python."""
     config, dataset = preparation.read_data(config, given)
     for line in dataset.schema.data_summary:
         note(line)
-    return preparation.prepare(config, dataset)
+    return preparation.prepare(config, dataset, own_model)
 
 
 def train_in_memory(run: PreparedRun) -> Results:
@@ -69,6 +70,7 @@ def train_in_folder(run: PreparedRun, callbacks: Sequence[Any] = (), is_trial: b
             stack.enter_context(folder.lock())
             # Another run may have come and gone before the lock was taken.
             folder = open_folder(folder.path)
+        if folder and cluster.is_chief:
             preparation.require_own_folder(folder, run.definition.given, run.definition.settings, run.dataset)
         if folder and folder.is_complete:
             _require_agreement(cluster, run, "the finished run")
@@ -84,7 +86,7 @@ def train_in_folder(run: PreparedRun, callbacks: Sequence[Any] = (), is_trial: b
             # Whatever format the folder had, all that is written to it has today's.
             folder = RunFolder(folder.path)
         else:
-            folder = RunFolder.new(run.config.model)
+            folder = RunFolder.new("own" if run.own_network else run.config.model)
             stack.enter_context(folder.lock())
         announce(run, str(cluster), states)
         with deferred_signals() as signals:
@@ -109,10 +111,7 @@ def save(folder: RunFolder, config: Config, results: Results) -> None:
 
 
 def _connect(run: PreparedRun) -> "Cluster":
-    start_tensorflow()
-    from kerasmlp.training.strategies import connect
-
-    cluster = connect(run.config)
+    cluster = preparation.connect(run.config)
     if cluster.device_type == "GPU":
         store = run.data.store
         rows = min(cluster.shard_bytes, store.count * store.row_bytes)
@@ -145,7 +144,7 @@ def _fit(
         seconds = run.config.checkpoint_secs if folder else float("inf")
         context = TrainingContext(cluster, store, seconds, callback_makers, callbacks, signals)
         try:
-            results = train_ensemble(run.data, context, checks_shift)
+            results = train_ensemble(run.data, context, checks_shift, run.own_network)
         except Interrupted as stop:
             epochs = checkpoints.epochs_completed(store.states, run.data.recipe)
             where = f"after epoch {epochs}" if epochs else "early in training"
@@ -153,6 +152,9 @@ def _fit(
             raise Interrupted(f"Stopped {where}, with a checkpoint.", stop.signal_number, model_dir) from None
         for watcher in watchers:
             watcher.finish(results)
+    if run.backbone:
+        # The members were trained on its features, and the model takes pictures.
+        return replace(results, predictor=replace(results.predictor, schema=run.dataset.schema, backbone=run.backbone))
     return results
 
 

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from kerasmlp.data import streams
 from kerasmlp.errors import UserError
 from kerasmlp.predictor.rows import Rows
 from kerasmlp.predictor.schema import Schema
@@ -79,7 +80,11 @@ def read_labelled(source: Any, schema: Schema, reading: Reading) -> Rows:
 
 def read_inputs(source: Any, schema: Schema, reading: Reading, keep: Sequence[str] = ()) -> Iterator[Rows]:
     """Read what a model is to predict on, a chunk at a time, with the columns named in `keep` as they were typed."""
+    is_stream = streams.is_stream(source)
     source = _checked(source)
+    if is_stream and isinstance(source, tuple):
+        # As in Keras, a dataset's labels are ignored in prediction.
+        source = source[0]
     return reader(_format_for(schema, source)).read_inputs(source, schema, reading, keep)
 
 
@@ -101,6 +106,8 @@ def with_absolute_paths(config: Config) -> Config:
         path = getattr(config, name)
         if path and path != IN_MEMORY and "://" not in path:
             absolute[name] = str(Path(path).expanduser().absolute())
+    if config.has_own_model and config.model != IN_MEMORY:
+        absolute["model"] = str(Path(config.model).expanduser().absolute())
     return dataclasses.replace(config, **absolute)
 
 
@@ -116,7 +123,9 @@ def require_same_order(features: Any, labels: Any) -> None:
 
 
 def _checked(source: Any) -> Any:
-    """Return the source with any path as a `Path` that exists."""
+    """Return the source with any path as a `Path` that exists, and any Keras or TensorFlow dataset as arrays."""
+    if streams.is_stream(source):
+        return streams.read_stream(source)
     if isinstance(source, tuple) and len(source) == 2:
         features, labels = source
         require_same_order(features, labels)

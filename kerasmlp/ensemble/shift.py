@@ -114,6 +114,9 @@ def _fold(data: TrainingData, train: np.ndarray, validation: np.ndarray, time_mo
 def _train_probes(name: str, folds: Sequence[Fold], data: TrainingData, context: TrainingContext) -> list[Predictor]:
     """A predictor for each fold, calibrated on that fold's validation rows."""
     preset = data.recipe.presets[0]
+    if preset.preset == "own":
+        # The shift is a property of the data, so a built-in network can stand in for the user's.
+        preset = replace(preset, hidden=(64, 64), activation="relu")
     brief = replace(preset, epochs=max(1, round(SHARE_OF_EPOCHS * preset.epochs)), patience=0)
     predictors = []
     for fold, member in zip(folds, train_network(name, brief, folds, data, context).members, strict=True):

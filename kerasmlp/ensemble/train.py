@@ -15,6 +15,8 @@ from kerasmlp.ensemble.threads import side_by_side
 from kerasmlp.hardware import single_threaded_blas
 from kerasmlp.network.context import TrainingContext
 from kerasmlp.network.data import TrainingData
+from kerasmlp.network.own_network import OwnNetwork
+from kerasmlp.network.own_train import train_own_network
 from kerasmlp.network.train import TrainedNetwork, train_network
 from kerasmlp.network.validation import monitored_loss, predict_held_out
 from kerasmlp.predictor import intervals
@@ -28,23 +30,30 @@ from kerasmlp.runs.results import Results
 from kerasmlp.training.strategies import true_float32
 
 
-def train_ensemble(data: TrainingData, context: TrainingContext, checks_shift: bool = True) -> Results:
+def train_ensemble(
+    data: TrainingData, context: TrainingContext, checks_shift: bool = True, own_network: OwnNetwork | None = None
+) -> Results:
     """Train the recipe of `data`.
 
     Args:
         data: The rows, their splits and the recipe.
         context: Where to train, what to resume from, and the callbacks.
         checks_shift: Whether to look for dates and subjects on which the score would be worse than on random rows.
+        own_network: The user's own model, which then takes the place of the presets.
     """
     cluster = context.cluster
     blas = single_threaded_blas() if cluster.device_type == "CPU" else nullcontext()
     with cluster.explaining_failures(), true_float32(), blas:
         is_new = data.initial_model is None
-        time_mode = shift.choose_time_mode(data, context) if is_new else "held"
-        tasks: list[Callable[[], Any]] = [
-            partial(train_network, preset.preset, preset, data.folds(preset, time_mode), data, context)
-            for preset in data.recipe.presets
-        ]
+        tasks: list[Callable[[], Any]]
+        if own_network:
+            tasks = [partial(train_own_network, own_network, context)]
+        else:
+            time_mode = shift.choose_time_mode(data, context) if is_new else "held"
+            tasks = [
+                partial(train_network, preset.preset, preset, data.folds(preset, time_mode), data, context)
+                for preset in data.recipe.presets
+            ]
         probes = shift.find_probes(data) if checks_shift and is_new else []
         if probes:
             tasks.append(partial(shift.shifted_scores, probes, data, context))

@@ -3,17 +3,27 @@
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Protocol
 
 import keras
 
 from kerasmlp.errors import Interrupted
 from kerasmlp.network.data import Fold
-from kerasmlp.network.initialization import InitialMember, trained_members
-from kerasmlp.network.variables import ModelVariables
 from kerasmlp.predictor.member import Member
+from kerasmlp.predictor.ops import Arrays
 from kerasmlp.runs.checkpoints import CheckpointStore, History
 from kerasmlp.settings.hyperparameters import Hyperparameters
 from kerasmlp.training.strategies import Cluster
+
+
+class Variables(Protocol):
+    """A Keras model's variables as named arrays."""
+
+    def read_weights(self) -> Arrays:
+        """The weights that the members would get if training ended now."""
+
+    def read_state(self, with_metrics: bool) -> Arrays:
+        """All that a checkpoint needs."""
 
 
 @dataclass(frozen=True)
@@ -21,8 +31,9 @@ class NetworkInTraining:
     name: str
     hyperparameters: Hyperparameters
     folds: Sequence[Fold]
-    initial: Sequence[InitialMember]
-    variables: ModelVariables
+    variables: Variables
+    # Returns the members as they are now.
+    current_members: Callable[[], list[Member]]
     # It grows by a row at the end of each epoch.
     history: History
 
@@ -30,9 +41,6 @@ class NetworkInTraining:
     def is_probe(self) -> bool:
         """Whether it is one of the quick fits of `ensemble/shift.py`, which are no part of the model."""
         return self.name != self.hyperparameters.preset
-
-    def current_members(self) -> list[Member]:
-        return trained_members(self.initial, self.variables.read_weights())
 
 
 class Cancelled(Exception):

@@ -40,11 +40,11 @@ class EpochScores(keras.callbacks.Callback):
         seconds = time.perf_counter() - self.started + (self.data.projection_seconds if epoch == 0 else 0.0)
         with np.errstate(all="ignore"):
             members = self.network.current_members()
-            row = {"epoch": epoch + 1, "seconds": seconds, **self._training_scores(logs)}
+            row = {"epoch": epoch + 1, "seconds": seconds, **self.training_scores(logs, members)}
             if self.has_validation:
                 # Every worker takes the chief's scores, so that all of them stop at the same epoch.
                 row |= self.cluster.exchange(self._validation_scores(members) if self.cluster.is_chief else None)[0]
-        row["learning_rate"] = self._last_learning_rate(epoch)
+        row["learning_rate"] = self.last_learning_rate(epoch)
         weights = [array for member in members for array in member.weights.values()]
         if not all(np.isfinite(values).all() for values in [np.array(list(row.values())), *weights]):
             raise Diverged(
@@ -54,7 +54,7 @@ class EpochScores(keras.callbacks.Callback):
         self.network.history.append(row)
         logs.update({name: value for name, value in row.items() if name != "epoch"})
 
-    def _training_scores(self, logs: dict[str, float]) -> dict[str, float]:
+    def training_scores(self, logs: dict[str, Any], members: list[Member]) -> dict[str, float]:
         # The compiled loss is the sum over the members.
         loss = logs.pop(PLAIN_LOSS, logs["loss"] / len(self.network.folds))
         if self.head.task != "regression":
@@ -71,7 +71,7 @@ class EpochScores(keras.callbacks.Callback):
             scores[self.monitor] = monitored_loss(self.head, self.network.hyperparameters.loss, held_out)
         return scores
 
-    def _last_learning_rate(self, epoch: int) -> float:
+    def last_learning_rate(self, epoch: int) -> float:
         hyperparameters, steps = self.network.hyperparameters, self.params["steps"]
         if hyperparameters.schedule == "constant":
             # A callback may have changed it. Through text, float32's 0.001 stays 0.001.

@@ -86,6 +86,12 @@ def network_size(data: TrainingData, hyperparameters: Hyperparameters) -> Networ
     return NetworkSize([features, *hyperparameters.hidden, data.predictor.head.width], encoder_parameters)
 
 
+def fit_fixed_transforms(data: TrainingData, hyperparameters: Hyperparameters, fold: Fold) -> tuple[Transform, ...]:
+    """One member's transforms, for `hyperparameters` with no hidden layers. Those have nothing to learn."""
+    (transforms,) = _fit_transforms(data.predictor, [_member_data(data, hyperparameters, fold)])
+    return transforms
+
+
 def _members_of(model: Predictor, hyperparameters: Hyperparameters) -> list[Member]:
     return [member for member in model.members if member.preset == hyperparameters.preset]
 
@@ -126,7 +132,7 @@ def _initial_member(
     elif data.has_member_axis and hyperparameters.hidden:
         reparameterization = FeatureScales(_feature_scales(predictor, member, transforms), head.raw_spread)
         output_bias = head.initial_bias() / head.raw_spread
-    elif data.has_member_axis and features <= MAX_WHITENED_FEATURES:
+    elif data.has_member_axis and hyperparameters.whitening and features <= MAX_WHITENED_FEATURES:
         chunks = member.rows.sample(WHITENING_WORK // features**2).chunks(4096)
         reparameterization = Whitening.fit(_features(predictor, transforms, chunk) for chunk in chunks)
 

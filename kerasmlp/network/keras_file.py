@@ -12,7 +12,8 @@ from kerasmlp.errors import UserError
 from kerasmlp.models import build_mlp
 from kerasmlp.network.losses import REGRESSION_LOSSES
 from kerasmlp.network.policy import dtype_policy
-from kerasmlp.predictor.encoders import PixelEncoder
+from kerasmlp.predictor.encoders.pixels import PixelScaling
+from kerasmlp.predictor.keras_part import CustomObjects, KerasNetwork, KerasPart, load_model
 from kerasmlp.predictor.ops import Ops, Tensor
 from kerasmlp.predictor.predictor import Predictor
 from kerasmlp.runs import archives, files
@@ -49,6 +50,9 @@ class SymbolicOps(Ops):
     def dense(self, name: str, inputs: Tensor, kernel: np.ndarray, bias: np.ndarray | None) -> Tensor:
         layer = keras.layers.Dense(kernel.shape[1], None, bias is not None, "zeros", name=self.prefix + name)
         return _applied(layer, inputs, kernel) if bias is None else _applied(layer, inputs, kernel, bias)
+
+    def call_keras(self, part: KerasPart, inputs: Tensor) -> Tensor:
+        return part.model(inputs)
 
     def activate(self, activation: str, values: Tensor) -> Tensor:
         # These are the functions that Dense layers train with. Those of `keras.ops` have other defaults.
@@ -93,7 +97,7 @@ def build(predictor: Predictor) -> tuple[keras.Model, list[list[int]]]:
     Pictures give a Sequential. A table's model takes blocks of columns of one type.
     """
     with dtype_policy("float32"):
-        if isinstance(pixels := predictor.encoders[0], PixelEncoder):
+        if isinstance(pixels := predictor.members[0].transforms[0], PixelScaling):
             return _sequential(predictor, pixels), []
         return _functional(predictor)
 
@@ -102,10 +106,12 @@ def _functional(predictor: Predictor) -> tuple[keras.Model, list[list[int]]]:
     schema, dtypes = predictor.schema, input_dtypes(predictor)
     inputs = [] if schema.columns else [keras.Input(schema.input_shape, dtype=dtypes[0], name="inputs")]
     blocks = []
+    if not schema.columns:
+        values = predictor.backbone.model(inputs[0]) if predictor.backbone else inputs[0]
+        flat = keras.ops.reshape(values, (-1, int(np.prod(values.shape[1:]))))
 
     def take(positions: np.ndarray) -> Tensor:
         if not schema.columns:
-            flat = keras.ops.reshape(inputs[0], (-1, int(np.prod(schema.input_shape))))
             return flat if len(positions) == flat.shape[1] else keras.ops.take(flat, positions, axis=1)
         blocks.append(positions.tolist())
         inputs.append(keras.Input((len(positions),), dtype=dtypes[positions[0]]))
@@ -120,24 +126,28 @@ def _functional(predictor: Predictor) -> tuple[keras.Model, list[list[int]]]:
         outputs = keras.ops.cast(outputs, "float64") + np.array([predictor.head.offset])
     if blocks:
         return keras.Model(inputs, outputs, name="table_model"), blocks
-    return keras.Model(inputs[0], outputs, name="network"), []
+    return keras.Model(inputs[0], outputs, name="array_model"), []
 
 
-def _sequential(predictor: Predictor, pixels: PixelEncoder) -> keras.Sequential:
-    (member,), head = predictor.members, predictor.head
+def _sequential(predictor: Predictor, pixels: PixelScaling) -> keras.Sequential:
+    (member,), head, shape = predictor.members, predictor.head, predictor.schema.input_shape
     scaling = keras.layers.Rescaling(float(pixels.scale), float(pixels.offset), name="encoder")
-    _, *hidden, outputs = member.widths
-    shape, activation = predictor.schema.input_shape, member.network.activation
-    model = build_mlp(shape, outputs, hidden, activation, preprocessing=[scaling], initializer="zeros")
-    *weights, kernel, bias = member.network.weights.values()
-    if head.activation == "linear" and not head.needs_float64:
-        # The temperature, or the target's units, go into the last layer.
-        kernel, bias = kernel * head.scale, bias * head.scale + head.offset
+    if isinstance(member.network, KerasNetwork):
+        model = keras.Sequential([keras.Input(shape), keras.layers.Flatten(), scaling, member.network.part.model])
     else:
-        dtype = "float64" if head.needs_float64 else "float32"
-        model.add(keras.layers.Activation(head.activation, name="link"))
-        model.add(keras.layers.Rescaling(head.scale, np.array([head.offset]), dtype=dtype, name="units"))
-    model.set_weights([*weights, kernel, bias])
+        _, *hidden, outputs = member.widths
+        model = build_mlp(
+            shape, outputs, hidden, member.network.activation, preprocessing=[scaling], initializer="zeros"
+        )
+        *weights, kernel, bias = member.network.weights.values()
+        if head.activation == "linear" and not head.needs_float64:
+            # The temperature, or the target's units, go into the last layer.
+            model.set_weights([*weights, kernel * head.scale, bias * head.scale + head.offset])
+            return model
+        model.set_weights([*weights, kernel, bias])
+    dtype = "float64" if head.needs_float64 else "float32"
+    model.add(keras.layers.Activation(head.activation, name="link"))
+    model.add(keras.layers.Rescaling(head.scale, np.array([head.offset]), dtype=dtype, name="units"))
     return model
 
 
@@ -215,9 +225,9 @@ def _compile(model: keras.Model, task: str, regression_loss: str | None) -> None
     model.compile(keras.optimizers.SGD(**FINE_TUNING), loss, metrics=[metric])
 
 
-def load_keras(path: Path) -> keras.Model:
+def load_keras(path: Path, custom_objects: CustomObjects | None = None) -> keras.Model:
     if not archives.is_whole(path):
         raise UserError(f"{path} is missing or damaged. {archives.MEND}")
     # Keras warns where a layer's name differs from the dict's key, but goes by the key.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
-        return keras.models.load_model(path.absolute())
+        return load_model(path, custom_objects)

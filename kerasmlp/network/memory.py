@@ -15,8 +15,7 @@ def refuse_if_too_large(data: TrainingData, sizes: dict[str, NetworkSize], free:
     """Raise a UserError unless all the recipe's members, whose `sizes` are given by preset, fit in `free` bytes."""
     folds = max(1, data.splits.count)
     parameters = activations = batch_size = 0
-    for hyperparameters in data.recipe.presets:
-        size = sizes[hyperparameters.preset]
+    for hyperparameters, size in zip(data.recipe.presets, sizes.values(), strict=False):
         batch_size = min(hyperparameters.batch_size, data.store.count)
         parameters += folds * count_parameters(*size)
         activations += folds * batch_size * sum(size.widths)

@@ -82,8 +82,14 @@ def train_network(
             variables = ModelVariables(model, initial)
             variables.reset(initial, seed=folds[0].seed)
             variables.restore(name, state, batches.steps_per_epoch)
-            network = NetworkInTraining(name, hyperparameters, folds, initial, variables, list(state.history))
-            state = _fit(model, batches, network, state, data, context)
+
+            def members_now() -> list[Member]:
+                return trained_members(initial, variables.read_weights())
+
+            network = NetworkInTraining(name, hyperparameters, folds, variables, members_now, list(state.history))
+            state = fit_with_callbacks(
+                model, batches, network, state, EpochScores(network, data, context.cluster), context
+            )
         context.checkpoints.put(name, state)
     members = trained_members(initial, state.best_weights)
     return TrainedNetwork(hyperparameters, folds, members, state.history, state.best_epoch, compile_seconds)
@@ -118,17 +124,17 @@ def build_model(hyperparameters: Hyperparameters, initial: Sequence[InitialMembe
     return WithTrend(model, trend) if trend else model
 
 
-def _fit(
+def fit_with_callbacks(
     model: keras.Model,
     batches: Batches,
     network: NetworkInTraining,
     state: NetworkState,
-    data: TrainingData,
+    scores: EpochScores,
     context: TrainingContext,
+    validation: Batches | None = None,
 ) -> NetworkState:
     """Run the remaining epochs, and return the finished state."""
     hyperparameters, variables = network.hyperparameters, network.variables
-    scores = EpochScores(network, data, context.cluster)
     early_stopping = EarlyStopping(
         scores.monitor,
         hyperparameters.patience,
@@ -157,6 +163,7 @@ def _fit(
         epochs=hyperparameters.epochs,
         initial_epoch=len(state.history),
         initial_step=state.step,
+        validation_data=validation,
         callbacks=callbacks,
         verbose=0,
     )

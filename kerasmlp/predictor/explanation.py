@@ -83,6 +83,10 @@ def _typical_row(predictor: Predictor) -> Rows:
     if schema.source not in ("table", "array") or schema.width > MAX_COLUMNS:
         taken = {"pictures": "pictures", "sparse": "a sparse matrix"}.get(schema.source, f"{schema.width:,} columns")
         raise UserError(f"--explain is for tables and arrays of up to {MAX_COLUMNS:,} columns, not for {taken}.")
+    if not predictor.is_dense:
+        raise UserError(
+            "--explain is for the built-in networks. For your own model, the report has each column's importance."
+        )
     values = np.zeros((1, schema.width))
     for encoder in predictor.encoders:
         if isinstance(encoder, NumberEncoder):
@@ -122,7 +126,7 @@ def _coalition_outputs(
     predictor: Predictor, typical: Arrays, inputs: Arrays, coalitions: np.ndarray, readout: np.ndarray, member: Member
 ) -> tuple[np.ndarray, np.ndarray]:
     """The member's raw outputs, (rows, coalitions), and where the rows differ from the typical one, (rows, columns)."""
-    first_layer, *later_layers = member.network.layers
+    first_layer, *later_layers = member.dense_network.layers
     with np.errstate(over="ignore", invalid="ignore"):
         usual, own = encode(NUMPY, member.transforms, typical), encode(NUMPY, member.transforms, inputs)
     schema, rows = predictor.schema, len(readout)
@@ -149,6 +153,6 @@ def _coalition_outputs(
         some = slice(start, start + step)
         values = (coalitions @ added[some]).reshape(-1, len(usual_sums)) + usual_sums
         for layer in later_layers:
-            values = NUMPY.dense("", NUMPY.activate(member.network.activation, values), layer.kernel, layer.bias)
+            values = NUMPY.dense("", NUMPY.activate(member.dense_network.activation, values), layer.kernel, layer.bias)
         outputs[some] += (values.reshape(-1, len(coalitions), values.shape[1]) @ readout[some])[..., 0]
     return outputs, added.any(axis=2) | (added_to_output != 0)

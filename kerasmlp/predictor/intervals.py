@@ -93,7 +93,7 @@ def _features(predictor: Predictor, member: Member, inputs: Arrays) -> np.ndarra
     layers = predictor.layer_outputs(member, inputs)
     raw, last_hidden = layers[-1], layers[-2][:, :MAX_FEATURES]
     # The plain columns count too, since a network learns nothing about a column that only moves the noise.
-    columns = layers[0][:, : min(predictor.schema.width, MAX_FEATURES)]
+    columns = layers[0][:, : min(predictor.encoded_schema.width, MAX_FEATURES)]
     return np.hstack([raw, np.abs(raw), columns, last_hidden])
 
 

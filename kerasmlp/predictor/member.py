@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from kerasmlp.predictor.encoders import Encoded, Transform
+from kerasmlp.predictor.keras_part import KerasNetwork
 from kerasmlp.predictor.ops import Arrays, Ops, Tensor
 
 
@@ -76,11 +77,17 @@ class Member:
     preset: str
     # One for each of the model's encoders.
     transforms: tuple[Transform, ...]
-    network: DenseNetwork
+    network: DenseNetwork | KerasNetwork
     fold: int = 0
     share: float = 1.0
     # For intervals: a function of its layers' outputs that says how large an error to expect.
     error_model: "ErrorModel | None" = None
+
+    @property
+    def dense_network(self) -> DenseNetwork:
+        """The network, for code that only the built-in ones reach."""
+        assert isinstance(self.network, DenseNetwork)
+        return self.network
 
     @property
     def encoder_weights(self) -> Arrays:
@@ -95,7 +102,7 @@ class Member:
         return replace(
             self,
             transforms=tuple(transform.with_weights(weights) for transform in self.transforms),
-            network=DenseNetwork.from_weights(weights, self.network.activation),
+            network=DenseNetwork.from_weights(weights, self.dense_network.activation),
         )
 
     @property

@@ -55,6 +55,10 @@ class Ops:
         outputs += bias
         return outputs
 
+    def call_keras(self, part: Any, inputs: Tensor) -> Tensor:
+        """Apply a `KerasPart`."""
+        return part(inputs)
+
     def activate(self, activation: str, values: Tensor) -> Tensor:
         return ACTIVATIONS[activation](values)
 

@@ -12,7 +12,8 @@ from kerasmlp.console import note
 from kerasmlp.errors import listing
 from kerasmlp.predictor.encoders import ENCODERS, FeatureEncoder, SparseEncoder, TextEncoder
 from kerasmlp.predictor.heads import Head, fit_head
-from kerasmlp.predictor.member import Member
+from kerasmlp.predictor.keras_part import KerasPart
+from kerasmlp.predictor.member import DenseNetwork, Member
 from kerasmlp.predictor.ops import NUMPY, Arrays
 from kerasmlp.predictor.rows import Rows
 from kerasmlp.predictor.schema import Schema
@@ -35,6 +36,8 @@ class Predictor:
     members: tuple[Member, ...] = ()
     # For intervals: the held-out rows' errors over their expected size, in rising order.
     conformal_scores: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float32))
+    # Under --backbone: it turns the schema's pictures into the features that the encoders take.
+    backbone: KerasPart | None = None
 
     @classmethod
     def fit(cls, rows: Rows, is_linear: bool) -> Self:
@@ -60,7 +63,19 @@ class Predictor:
     @property
     def special_dtypes(self) -> dict[int, str]:
         """By column position: the type that `model.keras` takes, where it is not float32."""
+        if self.backbone:
+            return {}
         return {position: dtype for encoder in self.encoders for position, dtype in encoder.input_dtypes().items()}
+
+    @property
+    def encoded_schema(self) -> Schema:
+        """The form of what the encoders take."""
+        return feature_schema(self.schema, len(self.encoders[0].positions)) if self.backbone else self.schema
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether it is all built-in Dense layers, which NumPy can run and explain."""
+        return not self.backbone and all(isinstance(member.network, DenseNetwork) for member in self.members)
 
     @property
     def has_bags(self) -> bool:
@@ -80,6 +95,9 @@ class Predictor:
     def prepare(self, rows: Rows, training: bool = False, drift_counts: DriftCounts | None = None) -> Arrays:
         """The members' inputs for `rows`. Values that are unlike all training rows are added to `drift_counts`."""
         values = rows.read_features()
+        if self.backbone:
+            # A feature that lies outside the range of training would mean nothing to the user.
+            values, drift_counts = self.backbone(values), None
         inputs: Arrays = {}
         for encoder in self.encoders:
             inputs |= encoder.prepare(rows, values, self.schema, training)
@@ -118,6 +136,11 @@ class Predictor:
     def of_fold(self, fold: int) -> Self:
         """The part of the model that never saw the rows of `fold`."""
         return replace(self, members=tuple(member for member in self.members if member.fold == fold))
+
+
+def feature_schema(pictures: Schema, features: int) -> Schema:
+    """The form of a backbone's features."""
+    return replace(pictures, source="array", input_shape=(features,), strokes=None)
 
 
 def note_drift(drift_counts: DriftCounts) -> None:

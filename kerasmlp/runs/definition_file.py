@@ -20,7 +20,7 @@ HYPERPARAMETER_KEYS = {
     "name": "preset",
     **same_names("optimizer", "learning_rate", "schedule", "batch_size", "epochs", "hidden", "activation", "loss"),
     **same_names("dropout", "weight_decay", "label_smoothing", "averaging", "patience", "warp", "input_noise"),
-    **same_names("adversarial", "directions", "precision", "initial_variance", "adam_beta_2"),
+    **same_names("adversarial", "directions", "precision", "initial_variance", "adam_beta_2", "whitening"),
     "muon_first": "muon_on_first_layer",
     "adam_share": "adam_rate",
     "first_rate": "first_layer_rate",

@@ -14,13 +14,14 @@ from kerasmlp.data.dataset import Dataset, Given, load_stored
 from kerasmlp.data.earlier import Earlier
 from kerasmlp.data.splits import Splits
 from kerasmlp.errors import UserError
+from kerasmlp.predictor.keras_part import CustomObjects
 from kerasmlp.predictor.ops import Arrays
 from kerasmlp.predictor.predictor import Predictor
 from kerasmlp.predictor.scores import Outcomes
 from kerasmlp.runs import archives, config_file, files, splits_file
 from kerasmlp.runs.archives import read_arrays, write_arrays
 from kerasmlp.runs.definition_file import Definition, definition_from, definition_record
-from kerasmlp.runs.model_file import model_arrays, model_from
+from kerasmlp.runs.model_file import BACKBONE_FILE, NETWORK_FILE, keras_parts, model_arrays, model_from
 from kerasmlp.runs.records import prefixed, read_json, same_names, to_fields, to_record, under, write_json
 from kerasmlp.runs.results import Results
 from kerasmlp.settings.config import Config
@@ -109,7 +110,10 @@ class RunFolder(Folder):
 
     @property
     def archives(self) -> tuple[Path, ...]:
-        return self.splits_file, self.model_file, self.keras_file, self.held_out_file
+        config = self.read_config()
+        parts = {NETWORK_FILE: config.has_own_model, BACKBONE_FILE: config.backbone}
+        own = [self.path / name for name, is_used in parts.items() if is_used]
+        return self.splits_file, self.model_file, self.keras_file, self.held_out_file, *own
 
     def read_definition(self) -> Definition:
         return definition_from(read_json(self.data_file))
@@ -120,8 +124,8 @@ class RunFolder(Folder):
     def read_config(self) -> Config:
         return config_file.read_config(self.config_file)
 
-    def read_model(self) -> Predictor:
-        return model_from(read_arrays(self.model_file))
+    def read_model(self, custom_objects: CustomObjects | None = None) -> Predictor:
+        return model_from(read_arrays(self.model_file), self.path.absolute(), custom_objects)
 
     def read_held_out(self) -> dict[str, Outcomes]:
         arrays = read_arrays(self.held_out_file)
@@ -150,7 +154,13 @@ class RunFolder(Folder):
 
     def read_model_to_train_on(self) -> Predictor:
         """The finished model, for --init_from. Each preset's members have arrays of the same shapes."""
-        return self.read_model()
+        predictor = self.read_model()
+        if not predictor.is_dense:
+            raise UserError(
+                f"--init_from is for the built-in networks. To train the one in {self.path} further, give its "
+                "model.keras as --model."
+            )
+        return predictor
 
     def read_recipe_to_resume(self) -> Recipe:
         return self.read_definition().recipe
@@ -175,6 +185,9 @@ class RunFolder(Folder):
             write_json(self.data_file, definition_record(definition))
 
     def write_results(self, results: Results) -> None:
+        for name, part in keras_parts(results.predictor).items():
+            with files.atomic(self.path / name) as draft:
+                part.model.save(draft)
         write_arrays(self.model_file, model_arrays(results.predictor))
         held_out: Arrays = {}
         for split, outcomes in results.held_out.items():

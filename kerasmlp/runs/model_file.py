@@ -6,8 +6,11 @@
 | conformal | The conformal scores |
 | Numbers/median, and so on | An encoder's arrays |
 | N/weights/..., N/constants/... | What member N learned, and what was fitted on its rows beforehand |
+
+A user's own network and a backbone are Keras files beside it, which the record mentions.
 """
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -37,6 +40,7 @@ from kerasmlp.predictor.encoders.pixels import PixelScaling
 from kerasmlp.predictor.encoders.sparse import SparseTransform
 from kerasmlp.predictor.encoders.target_encoding import TargetEncoding
 from kerasmlp.predictor.encoders.text import BagOfTerms, TextTransform
+from kerasmlp.predictor.keras_part import CustomObjects, KerasNetwork, KerasPart
 from kerasmlp.predictor.member import DenseNetwork, ErrorModel, Member
 from kerasmlp.predictor.ops import Arrays
 from kerasmlp.predictor.predictor import Predictor
@@ -51,6 +55,9 @@ HEAD_TYPES: dict[str, type[heads.Head]] = {
 }
 HEAD_KEYS = {"trivial": "baseline", "scale": "scale", "offset": "offset"}
 MEMBER_KEYS = {"name": "preset", "fold": "fold", "share": "share"}
+OWN_NETWORK_KEYS = {"widths": "widths", "parameters": "parameters", "layers": "layer_rows"}
+NETWORK_FILE = "network.keras"
+BACKBONE_FILE = "backbone.keras"
 NUMBER_KEYS = same_names(
     "positions", "origin", "median", "spread", "low", "high", "reach", "has_missing", "has_between"
 )
@@ -100,14 +107,14 @@ def model_arrays(predictor: Predictor) -> Arrays:
     record = {
         "schema": schema_record(predictor.schema),
         "head": [head_name, to_record(predictor.head, HEAD_KEYS)],
-        "members": [
-            to_record(member, MEMBER_KEYS) | {"activation": member.network.activation} for member in predictor.members
-        ],
+        "members": [to_record(member, MEMBER_KEYS) | _network_record(member) for member in predictor.members],
+        "has_backbone": bool(predictor.backbone),
     }
     return arrays | {"record": as_array(record)}
 
 
-def model_from(arrays: Arrays) -> Predictor:
+def model_from(arrays: Arrays, folder: Path = Path(), custom_objects: CustomObjects | None = None) -> Predictor:
+    """Keras files are looked for in `folder`, and loaded when they are first used."""
     record = from_array(arrays["record"])
     encoders = []
     for encoder_type, (prefix, keys) in ENCODER_KEYS.items():
@@ -116,17 +123,38 @@ def model_from(arrays: Arrays) -> Predictor:
     members = []
     for number, stored in enumerate(record["members"]):
         weights, constants = under(f"{number}/weights", arrays), under(f"{number}/constants", arrays)
+        network: DenseNetwork | KerasNetwork
+        if own := stored.get("own_network"):
+            part = KerasPart(folder / NETWORK_FILE, custom_objects)
+            network = KerasNetwork(part, **{field: own[key] for key, field in OWN_NETWORK_KEYS.items()})
+        else:
+            network = DenseNetwork.from_weights(weights, stored["activation"])
         members.append(
             Member(
                 transforms=tuple(_transform_from(encoder, constants | weights) for encoder in encoders),
-                network=DenseNetwork.from_weights(weights, stored["activation"]),
+                network=network,
                 error_model=_error_model_from(constants),
                 **to_fields(stored, MEMBER_KEYS),
             )
         )
     head_name, head_record = record["head"]
     head = HEAD_TYPES[head_name](**to_fields(head_record, HEAD_KEYS))
-    return Predictor(schema_from(record["schema"]), tuple(encoders), head, tuple(members), arrays["conformal"])
+    backbone = KerasPart(folder / BACKBONE_FILE) if record.get("has_backbone") else None
+    schema = schema_from(record["schema"])
+    return Predictor(schema, tuple(encoders), head, tuple(members), arrays["conformal"], backbone)
+
+
+def keras_parts(predictor: Predictor) -> dict[str, KerasPart]:
+    """By file name, the parts of the model that are not in model.npz."""
+    parts = {BACKBONE_FILE: predictor.backbone} if predictor.backbone else {}
+    networks = [member.network for member in predictor.members]
+    return parts | {NETWORK_FILE: network.part for network in networks if isinstance(network, KerasNetwork)}
+
+
+def _network_record(member: Member) -> dict[str, Any]:
+    if isinstance(member.network, KerasNetwork):
+        return {"own_network": to_record(member.network, OWN_NETWORK_KEYS)}
+    return {"activation": member.network.activation}
 
 
 def _constants(member: Member) -> Arrays:

@@ -2,9 +2,10 @@
 
 import codecs
 import os
+import re
 from dataclasses import dataclass
 
-from kerasmlp.errors import UserError
+from kerasmlp.errors import UserError, suggest
 from kerasmlp.settings.spec import Settings, setting
 
 # Each needs a NumPy version in `predictor/activations.py`.
@@ -20,7 +21,13 @@ RUNTIME_SETTINGS = (
     *("model_dir", "data_dir", "train_data", "validation_data", "test_data", "init_from"),
     *("checkpoint_secs", "distribution_strategy", "num_gpus", "tpu", "slab_mb", "profile"),
 )
-# Stands for --train_data or --test_data where Python passed the examples themselves.
+BUILT_IN_MODELS = ("linear", "mlp")
+# A model of the user's own that is compiled has settled these itself.
+COMPILE_SETTINGS = ("optimizer", "learning_rate", "schedule", "weight_decay", "label_smoothing", "loss")
+# These shape the built-in networks alone.
+BUILT_IN_SETTINGS = ("hidden", "dropout", "directions", "averaging", "warp", "input_noise", "adversarial")
+NEUTRAL = {"activation": "linear", "effort": "low"}
+# Stands for --train_data, --test_data or --model where Python passed the examples or the model themselves.
 IN_MEMORY = "<in memory>"
 POSITIVE = (lambda value: value > 0, "above 0")
 NOT_NEGATIVE = (lambda value: value >= 0, "0 or more")
@@ -55,7 +62,12 @@ TABLE_SETTINGS = (*COLUMN_SETTINGS, *Reading.specs())
 class Config(Reading):
     """Everything that defines a run. `defaults.resolve` fills in what is None once the data is known."""
 
-    model: str = setting("mlp", str, "The linear model, or a stack of hidden layers.", choices=("linear", "mlp"))
+    model: str = setting("mlp", str, "linear, mlp, or a Keras model of your own: FILE.py:FUNCTION or FILE.keras.")
+    backbone: str | None = setting(
+        None,
+        str,
+        "For photographs, a frozen KerasHub model under the dense layers, such as hf://facebook/dinov2-small.",
+    )
     effort: str | None = setting(
         None, str, "On a table: one network, an ensemble (the default), or the most accurate one.", choices=EFFORTS
     )
@@ -135,9 +147,18 @@ class Config(Reading):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.model not in (*BUILT_IN_MODELS, IN_MEMORY) and not re.search(r"\.keras$|\.py:\w+$", self.model):
+            raise UserError(
+                f"--model must be linear, mlp, FILE.py:FUNCTION or FILE.keras, not {self.model!r}."
+                f"{suggest(self.model, BUILT_IN_MODELS)}"
+            )
         for conflict, message in self._conflicts():
             if conflict:
                 raise UserError(message)
+
+    @property
+    def has_own_model(self) -> bool:
+        return self.model not in BUILT_IN_MODELS
 
     @property
     def uses_workers(self) -> bool:
@@ -151,7 +172,17 @@ class Config(Reading):
         no_layers = "has no effect on --model=linear, which has no hidden layers."
         strategy = self.distribution_strategy
         own_data_only = list(filter(self.differs_from_default, ("test_data", "validation_data", *TABLE_SETTINGS)))
+        built_in_only = [name for name in BUILT_IN_SETTINGS if getattr(self, name)]
+        built_in_only += [name for name, neutral in NEUTRAL.items() if getattr(self, name) not in (None, neutral)]
         return [
+            (
+                self.has_own_model and built_in_only,
+                f"--{''.join(built_in_only[:1])} is for the built-in networks, and has no effect on your own model.",
+            ),
+            (
+                self.init_from and (self.has_own_model or self.backbone),
+                "--init_from keeps that run's network, so it cannot go with --backbone or a model of your own.",
+            ),
             (
                 not self.train_data and own_data_only,
                 f"--{''.join(own_data_only[:1])} has no effect without --train_data.",

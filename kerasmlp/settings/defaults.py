@@ -22,7 +22,7 @@ MANY_CLASSES = 10
 class Shape:
     """All that the defaults know of the data."""
 
-    # A `Schema.source`.
+    # A `Schema.source`, or "backbone" for the features that one gives.
     source: str
     task: str
     outputs: int
@@ -52,7 +52,11 @@ ENSEMBLE_SIZES = {
 def resolve(config: Config, shape: Shape) -> Recipe:
     """The defaults for this model and data, overridden by each flag that was given."""
     _refuse_what_cannot_take_effect(config, shape)
-    if config.model == "linear" and shape.source == "pictures":
+    if config.has_own_model:
+        defaults = [_own_model(config, shape)]
+    elif shape.source == "backbone":
+        defaults = [_on_backbone(config, shape)]
+    elif config.model == "linear" and shape.source == "pictures":
         defaults = [_linear_on_pictures(config, shape)]
     elif config.model == "linear":
         defaults = [_linear_on_table(config, shape)]
@@ -82,9 +86,17 @@ def filled_in(config: Config, recipe: Recipe, shape: Shape) -> Config:
         del common["directions"]
     if shape.folds < 2 and config.validation_split is None and not config.validation_data:
         common["validation_split"] = VALIDATION_SPLIT
-    if config.model == "mlp" and shape.source != "pictures":
+    if config.model == "mlp" and shape.source not in ("pictures", "backbone"):
         common["effort"] = config.effort or "medium"
     return replace(config, task=shape.task, **common)
+
+
+def backbone_picture_size(config: Config) -> int | None:
+    """The side that pictures are scaled to for --backbone, or None without one."""
+    if not config.backbone:
+        return None
+    # Most picture models were trained on 224. DINOv2 takes any multiple of 14, and does well on a quarter of the work.
+    return 112 if "dinov2" in config.backbone.lower() else 224
 
 
 def count_folds(config: Config, source: str, rows: int, columns: int) -> int:
@@ -109,14 +121,54 @@ def _refuse_what_cannot_take_effect(config: Config, shape: Shape) -> None:
     pictures, regression = shape.source == "pictures", shape.task == "regression"
     for conflict, message in (
         (config.warp and not shape.can_warp, "--warp moves pixels, so it needs pictures with a height and a width."),
-        (config.directions and not pictures, "--directions is for pictures."),
-        (pictures and config.effort not in (None, "low"), "--effort is for tables; pictures get one network."),
+        (config.directions and not pictures, "--directions is for the pixels of pictures."),
+        (
+            shape.source in ("pictures", "backbone") and config.effort not in (None, "low"),
+            "--effort is for tables; pictures get one network.",
+        ),
         (config.label_smoothing and regression, "--label_smoothing has no effect on regression."),
         (config.loss and not regression, f"--loss is for regression, and this task is {shape.task}."),
         (config.patience and not shape.folds, "--patience needs validation rows, and too few rows can be held out."),
     ):
         if conflict:
             raise UserError(message)
+
+
+def _own_model(config: Config, shape: Shape) -> Hyperparameters:
+    """Nothing is known of the model, so these are the settings that suit the most."""
+    batch_size = config.batch_size or _batch_size(shape.rows, steps_per_epoch=32, low=32, high=128)
+    epochs = config.epochs or _epochs(shape.rows, batch_size, steps=2000, low=5, high=100)
+    return Hyperparameters(
+        preset="own",
+        optimizer="adam",
+        adam_beta_2=0.999,
+        learning_rate={"muon": 0.03, "adam": 0.002, "sgd": 0.03}[config.optimizer or "adam"],
+        schedule="linear",
+        batch_size=batch_size,
+        epochs=epochs,
+        # A table is soon overfitted, so its best epoch is kept.
+        patience=0 if shape.source == "pictures" else epochs,
+    )
+
+
+def _on_backbone(config: Config, shape: Shape) -> Hyperparameters:
+    """There are often more features than pictures, and they are good ones, so the layers must not fit them closely."""
+    batch_size = config.batch_size or _batch_size(shape.rows, steps_per_epoch=16, low=16, high=256)
+    linear = Hyperparameters(
+        preset="linear",
+        optimizer="adam",
+        learning_rate={"muon": 0.02, "adam": 0.001, "sgd": 0.01}[config.optimizer or "adam"],
+        schedule="linear",
+        weight_decay=0.1,
+        whitening=False,
+        batch_size=batch_size,
+        epochs=_epochs(shape.rows, batch_size, steps=800, low=10, high=100),
+    )
+    if config.model == "linear":
+        return linear
+    return replace(
+        linear, preset="mlp", hidden=(256,), activation="relu", initial_variance=1.0, dropout=0.5, label_smoothing=0.1
+    )
 
 
 def _linear_on_pictures(config: Config, shape: Shape) -> Hyperparameters:

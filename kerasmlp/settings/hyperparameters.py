@@ -34,6 +34,8 @@ class Hyperparameters:
     # Kernels start with this variance over their number of inputs or, for tables, over the mean of their two sides.
     initial_variance: float = 2.0
     adam_beta_2: float = 0.95
+    # Whether a linear model learns on whitened features, and so reaches the best fit to its training rows.
+    whitening: bool = True
 
     # Muon updates the hidden kernels. Most of a table's features are sparse, and their kernel may do better with Adam.
     muon_on_first_layer: bool = True

@@ -17,6 +17,7 @@ def _is_threshold(text: str) -> bool:
 @dataclass(frozen=True)
 class RunOptions(Reading):
     model_dir: str = setting("", str, "The folder of a finished run.")
+    model: str = setting("", str, "For a run whose model has layers of your own, the Python file that defines them.")
 
     def __post_init__(self) -> None:
         super().__post_init__()

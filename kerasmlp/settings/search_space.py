@@ -151,12 +151,13 @@ def varied(config: Config, values: dict[str, Any]) -> Config:
     return dataclasses.replace(config, **values)
 
 
-def default_space(config: Config, recipe: Recipe) -> Space:
+def default_space(config: Config, recipe: Recipe, is_compiled: bool = False) -> Space:
     """Return the space to search when there is no `--search`.
 
     Args:
         config: The user's settings. A flag that is given there is not searched.
         recipe: What those settings resolve into. The space lies around the values of its first preset.
+        is_compiled: Whether the model is the user's own, and has its own optimizer.
     """
     preset = recipe.presets[0]
     learning_rate = preset.learning_rate
@@ -165,7 +166,12 @@ def default_space(config: Config, recipe: Recipe) -> Space:
         # Each step shrinks the weights by the product of the decay and the learning rate, so that product is bounded.
         "weight_decay": Range(rounded(1e-6 / learning_rate), rounded(1e-2 / learning_rate)),
     }
-    if preset.hidden:
+    if is_compiled:
+        space = {
+            "batch_size": Range(max(1, preset.batch_size // 4), preset.batch_size * 4),
+            "epochs": Range(max(1, preset.epochs // 3), preset.epochs * 2),
+        }
+    elif preset.hidden:
         space["dropout"] = Range(0.0, 0.4)
         # A run that starts from another's weights must keep that run's architecture.
         if not config.init_from:

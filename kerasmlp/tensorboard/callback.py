@@ -97,10 +97,13 @@ class RunSummaries:
         predictor = replace(self.data.predictor, members=(member,))
         if epoch == 1:
             self.train.write_event(graph_def=summaries.graph(member).SerializeToString())
-        rows = self.data.rows[self.data.splits.train(member.fold)].sample(min(SAMPLE_ROWS, predictor.rows_per_chunk))
-        values = [scalar(name, value) for name, value in health(predictor, rows).items()]
-        values += [histogram(name, weights) for name, weights in member.weights.items()]
-        if predictor.schema.has_pictures:
+        values = [histogram(name, weights) for name, weights in member.weights.items()]
+        if predictor.is_dense:
+            rows = self.data.rows[self.data.splits.train(member.fold)].sample(
+                min(SAMPLE_ROWS, predictor.rows_per_chunk)
+            )
+            values += [scalar(name, value) for name, value in health(predictor, rows).items()]
+        if predictor.is_dense and predictor.schema.has_pictures:
             captions: list[list[str]] = [[]] * min(MAX_UNITS, member.widths[1])
             if len(member.kernels) == 1:
                 # The linear model has a template for each class, and a binary one only the positive class's.

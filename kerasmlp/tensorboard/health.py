@@ -46,7 +46,7 @@ def health(predictor: Predictor, rows: Rows) -> dict[str, float]:
             errors = errors @ kernel.T * ops.derivatives.pop()
 
     figures = {"gradient_norm": squares**0.5}
-    if member.network.activation == "relu":
+    if member.dense_network.activation == "relu":
         for name, outputs in zip(member.kernels, layer_inputs[1:], strict=False):
             figures[f"dead_units/{name}"] = 1 - outputs.any(axis=0).mean()
     return figures

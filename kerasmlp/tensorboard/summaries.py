@@ -24,6 +24,7 @@ from tensorboard.util.tensor_util import make_tensor_proto
 
 from kerasmlp.console import note
 from kerasmlp.errors import RunError
+from kerasmlp.predictor.keras_part import KerasNetwork
 from kerasmlp.predictor.member import Member
 from kerasmlp.runs import files
 from kerasmlp.settings.config import RUNTIME_SETTINGS, Config
@@ -157,9 +158,13 @@ def settings_table(config: Config) -> Summary.Value:
 def graph(member: Member) -> GraphDef:
     """The member's layers and their shapes. Tracing the real operations would take longer than a short run."""
     steps = [("network/encoder", "Encode", member.widths[0])]
+    if isinstance(member.network, KerasNetwork):
+        steps += [(f"network/{name}", layer_type, -1) for name, layer_type, *_ in member.network.layer_rows]
     for name, kernel in member.kernels.items():
         operations = (
-            ("MatMul", "BiasAdd") if name == "output" else ("MatMul", "BiasAdd", member.network.activation.title())
+            ("MatMul", "BiasAdd")
+            if name == "output"
+            else ("MatMul", "BiasAdd", member.dense_network.activation.title())
         )
         steps += [(f"network/{name}/{operation}", operation, kernel.shape[1]) for operation in operations]
     whole = GraphDef(node=[{"name": "inputs", "op": "Placeholder"}])

@@ -83,8 +83,8 @@ def fit(
             validation_freq=validation_freq,
         )
 
-    training = EpochRunner(model, training_batches, True, epochs - initial_epoch, bool(step_by_step))
-    validation = validation_batches and EpochRunner(model, validation_batches, False, epochs - initial_epoch)
+    training = EpochRunner(model, training_batches, True, epochs, bool(step_by_step))
+    validation = validation_batches and EpochRunner(model, validation_batches, False, epochs)
     hooks = keras.callbacks.CallbackList(
         callbacks,
         add_history=True,

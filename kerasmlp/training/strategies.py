@@ -232,6 +232,7 @@ def _multi_worker(device_type: str) -> Cluster:
     return Cluster("multi_worker_mirrored", strategy, device_type, workers, is_chief)
 
 
+@cache
 def _tpu(address: str) -> Cluster:
     try:
         resolver = tf.distribute.cluster_resolver.TPUClusterResolver(address)

@@ -103,7 +103,9 @@ def _converting(predictor: Predictor, options: ExportOptions) -> Iterator[None]:
         if os.strerror(code) in str(failure):
             raise OSError(code, os.strerror(code)) from failure
     reason, member = str(failure).strip().partition("\n")[0][:300], predictor.members[0]
-    network = f"{member.network.activation} MLP" if len(member.kernels) > 1 else "linear model"
+    network = "model"
+    if predictor.is_dense:
+        network = f"{member.dense_network.activation} MLP" if len(member.kernels) > 1 else "linear model"
     advice = "Leave out --int8" if options.int8 else "Try another --format"
     title = f"{TITLES[options.format]} with int8" if options.int8 else TITLES[options.format]
     raise UserError(

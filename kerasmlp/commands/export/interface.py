@@ -56,7 +56,7 @@ def input_specs(predictor: Predictor, names: list[str]) -> list[tf.TensorSpec]:
 def origins(predictor: Predictor) -> dict[int, np.ndarray]:
     """By position among the inputs: what is subtracted from a float64 one, so that float32 holds the rest."""
     for encoder in predictor.encoders:
-        if isinstance(encoder, NumberEncoder) and encoder.origin.any():
+        if isinstance(encoder, NumberEncoder) and encoder.origin.any() and not predictor.backbone:
             if not predictor.schema.columns:
                 return {0: encoder.origin.reshape(predictor.schema.input_shape)}
             return {int(encoder.positions[index]): encoder.origin[index] for index in np.flatnonzero(encoder.origin)}
@@ -76,7 +76,9 @@ def answer(outputs: tf.Tensor, schema: Schema) -> tf.Tensor:
 
 def float32_answer(predictor: Predictor, values: tf.Tensor) -> tf.Tensor:
     """The model without strings or float64: levels come as codes, and the origins are left to the caller."""
-    flat = tf.reshape(values, (-1, int(np.prod(predictor.schema.input_shape))))
+    if predictor.backbone:
+        values = predictor.backbone.model(values)
+    flat = tf.reshape(values, (-1, predictor.encoded_schema.width))
 
     def raw(positions: np.ndarray) -> tf.Tensor:
         return flat if len(positions) == flat.shape[1] else tf.gather(flat, positions.astype(np.int32), axis=1)
@@ -84,7 +86,10 @@ def float32_answer(predictor: Predictor, values: tf.Tensor) -> tf.Tensor:
     prepared = {}
     for encoder in predictor.encoders:
         if isinstance(encoder, NumberEncoder):
-            prepared["numbers"] = raw(encoder.positions)
+            # A backbone's features are out of the caller's reach, so their origins are subtracted here.
+            prepared["numbers"] = (
+                raw(encoder.positions) - encoder.origin if predictor.backbone else raw(encoder.positions)
+            )
         elif isinstance(encoder, CategoryEncoder):
             prepared["codes"] = tf.cast(raw(encoder.positions), tf.int32)
         else:

@@ -37,6 +37,8 @@ def write(predictor: Predictor, path: Path, int8: bool = False) -> list[str]:
         for spec in interface.input_specs(predictor, list(arguments))
     ]
     graph = tf.function(serve, autograph=False).get_concrete_function(specs)
+    # A Keras part of the model has variables, which the converter freezes.
+    root.weights = list(graph.variables)
     converter = tf.lite.TFLiteConverter.from_concrete_functions([graph], root)
     converter.optimizations = [tf.lite.Optimize.DEFAULT] if int8 else []
     # The schema's type hints make every field optional, and call names str although they are read as bytes.

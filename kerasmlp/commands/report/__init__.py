@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from kerasmlp.commands.report.evidence import gather_evidence
-from kerasmlp.commands.run import Run
+from kerasmlp.commands.run import open_run
 from kerasmlp.errors import UserError, require_extra
 from kerasmlp.runs import files
 from kerasmlp.settings.options import ReportOptions
@@ -17,7 +17,7 @@ def report(options: ReportOptions) -> str:
     # This import needs the extra, so it comes after the check that explains how to install it.
     from kerasmlp.commands.report.page import render
 
-    run = Run(options.model_dir)
+    run = open_run(options)
     output = Path(options.output or Path(options.model_dir, "report.html")).expanduser()
     if output.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"--output takes an .html file, not {output}.")

@@ -80,7 +80,7 @@ def _rising_validation_loss(metrics: dict[str, Any], config: Config) -> Diagnosi
     finding = f"The model overfits after epoch {best_index + 1}: validation loss rises while training loss falls."
     # Only 0 turns early stopping off. The setting is None where an ensemble's presets differ in their patience.
     if config.patience == 0:
-        advice = f"Keep the best epoch with --patience, or try {_regularisation_advice(config)}."
+        advice = f"Keep the best epoch with --patience, or try {_regularisation_advice(config, metrics)}."
         return Diagnosis(f"{finding} {advice}", needs_action=True)
     kept = kept_epochs(metrics)
     if len(kept) > 1:
@@ -96,7 +96,7 @@ def _generalisation_gap(metrics: dict[str, Any], config: Config) -> Diagnosis | 
     min_gap = max(MIN_GAP_OF_BASELINE * _baseline_loss(metrics), MIN_GAP_IN_CHANGES * _min_change(metrics))
     if gap > min_gap and gap > kept["loss"]:
         finding = "The model overfits: it does far better on its training rows than on the validation rows."
-        return Diagnosis(f"{finding} Try more data, or {_regularisation_advice(config)}.", needs_action=True)
+        return Diagnosis(f"{finding} Try more data, or {_regularisation_advice(config, metrics)}.", needs_action=True)
     return None
 
 
@@ -133,5 +133,9 @@ def _min_change(metrics: dict[str, Any]) -> float:
     return _baseline_loss(metrics) * share
 
 
-def _regularisation_advice(config: Config) -> str:
+def _regularisation_advice(config: Config, metrics: dict[str, Any]) -> str:
+    if any("--backbone" in caveat for caveat in metrics.get("caveats", ())):
+        return "a pretrained --backbone"
+    if config.has_own_model:
+        return "more regularisation in your model"
     return "a larger --dropout or --weight_decay" if config.model == "mlp" else "a larger --weight_decay"

@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,7 @@ def build_sections(evidence: Evidence) -> dict[str, Any]:
         "layers": model_tables(run.predictor),
         "data_summary": [QUOTED_LEVELS.sub(r"\1: training printed them.", line) for line in run.schema.data_summary],
     }
-    if run.schema.has_pictures:
+    if run.schema.has_pictures and run.predictor.is_dense:
         sections["weights"] = _weight_gallery(run.predictor)
     if evidence.outcomes:
         sections |= _held_out_sections(evidence, evidence.outcomes)
@@ -164,7 +165,8 @@ def _residuals(outcomes: Outcomes) -> Section:
 
 def _has_prediction_intervals(model: Predictor) -> bool:
     """Return whether the run kept enough errors: a conformal interval needs about level / (1 - level) of them."""
-    return len(model.conformal_scores) * (1 - PREDICTION_INTERVAL_LEVEL) >= PREDICTION_INTERVAL_LEVEL
+    count = len(model.conformal_scores)
+    return math.ceil((count + 1) * PREDICTION_INTERVAL_LEVEL) <= count
 
 
 def _interval_coverage(model: Predictor, rows: Rows) -> Section:
@@ -194,14 +196,17 @@ def _importance(run: Run, rows: Rows, split: str) -> Section:
     return {"top_columns": importances[:MAX_IMPORTANT_COLUMNS], "column_count": math.prod(run.schema.input_shape)}
 
 
-def _mistake_gallery(model: Predictor, outcomes: Outcomes, rows: Rows) -> list[tuple[str, str, str]]:
-    """Return the picture, the label and the prediction of each of the mistakes with the highest loss."""
+def _mistake_gallery(model: Predictor, outcomes: Outcomes, rows: Rows) -> list[tuple[str, str, str, str]]:
+    """Return the picture, the label, the prediction and any file name of each of the mistakes with the highest loss."""
     worst = outcomes.worst(MAX_GALLERY_PICTURES)
     if not len(worst):
         return []
     pictures = [charts.thumbnail(pixels) for pixels in views.row_pictures(rows[worst])]
     labels, predictions = views.answers(model, outcomes[worst])
-    return list(zip(pictures, labels, predictions, strict=True))
+    files = rows.kept["file"][rows.index[worst]] if "file" in rows.kept else [""] * len(worst)
+    # The folders above the class's own may say who the user is.
+    names = ["/".join(Path(file).parts[-2:]) for file in files]
+    return list(zip(pictures, labels, predictions, names, strict=True))
 
 
 def _weight_gallery(model: Predictor) -> list[tuple[str, Any]]:

@@ -81,5 +81,5 @@ class SweepFolder(Folder):
                 displaced = False
             shutil.rmtree(folder.checkpoints, ignore_errors=True)
             projected = [path for path in folder.path.glob("validation/*") if "tfevents" not in path.name]
-            for path in (*folder.path.glob("*.npz"), folder.keras_file, *projected):
+            for path in (*folder.path.glob("*.npz"), *folder.path.glob("*.keras"), *projected):
                 path.unlink(missing_ok=True)

@@ -36,9 +36,9 @@ def sweep(options: SweepOptions) -> str:
     space = parse_space(options.search or (folder.read_search() if folder else ()))
     config, dataset = _load(replace(options.training(), model_dir=folder.any_run() if folder else None), space)
     first = preparation.define(config, dataset)
-    space = space or default_space(config, first.data.recipe)
+    space = space or default_space(config, first.data.recipe, first.is_compiled)
     for variant in variants(config, space):
-        resolve(variant, dataset.shape)
+        resolve(variant, first.shape)
     # An ensemble's presets may each have a value of their own.
     defaults = {name: "default" if (value := getattr(first.config, name)) is None else as_text(value) for name in space}
     search = Search(options, config, space, defaults, dataset, folder or SweepFolder.new("sweep"))

@@ -21,9 +21,11 @@ from kerasmlp.data.pictures import folders, pixels, strokes
 from kerasmlp.data.pictures.pixels import File
 from kerasmlp.data.targets import encode_targets, infer_task
 from kerasmlp.errors import UserError
+from kerasmlp.hardware import available_cores
 from kerasmlp.predictor.rows import WINDOW_BYTES, Rows, spool
 from kerasmlp.predictor.schema import Label, Schema
 from kerasmlp.settings.config import Config, Reading
+from kerasmlp.settings.defaults import backbone_picture_size
 
 MAX_FILES_AT_ONCE = 1024
 # Each thread may hold a full-sized photograph.
@@ -33,6 +35,10 @@ REDRAWN = "Brought {count} to the training pictures' form: strokes on a plain gr
 BLANK = "Found no strokes in {count}, such as {example}; read as blank."
 CROWDED = "Found many marks, not one character, in {count}, such as {example}; read as blank. Crop each to one."
 ILL_SCALED = "The levels of {count}, such as {example}, do not suit the model's range, and came out flat or clipped."
+SHRUNK = (
+    "The pictures were shrunk to {width}x{height} pixels, of which dense layers can make little. For photographs, train "
+    "with --backbone=hf://facebook/dinov2-small."
+)
 
 
 def read_training(source: Any, config: Config, origin: str = "the list") -> tuple[Rows, Rows | None]:
@@ -50,7 +56,7 @@ def read_training(source: Any, config: Config, origin: str = "the list") -> tupl
     task, classes = infer_task(labels, asked_task, target_name, config.positive)
 
     level_range = pixels.measure_range(files)
-    shape = pixels.choose_shape(files, config.picture_size, level_range)
+    shape = pixels.choose_shape(files, config.picture_size or backbone_picture_size(config), level_range)
     schema = Schema("pictures", shape, task, classes, target=config.target, pixel_range=level_range)
     if level_range:
         low, high = level_range
@@ -58,7 +64,10 @@ def read_training(source: Any, config: Config, origin: str = "the list") -> tupl
             schema, data_summary=(f"Scaled 16-bit and float levels from {low:.7g} to {high:.7g} as 0 to 255.",)
         )
     targets = encode_targets(labels, task, classes, target_name)
-    return describe(Rows.whole(schema, read_pixels(files, schema), targets), None, origin)
+    rows, _ = describe(Rows.whole(schema, read_pixels(files, schema), targets), None, origin)
+    if not config.backbone and not rows.schema.strokes and _are_shrunk(files, shape):
+        rows = replace(rows, schema=replace(rows.schema, caveats=(SHRUNK.format(height=shape[0], width=shape[1]),)))
+    return rows, None
 
 
 def read_stored(source: Any, schema: Schema, reading: Reading) -> tuple[Rows, None]:
@@ -66,14 +75,14 @@ def read_stored(source: Any, schema: Schema, reading: Reading) -> tuple[Rows, No
     files, labels = _files_and_labels(source, "auto", schema.classes)
     targets = encode_targets(labels, schema.task, schema.classes, _target_name(source, schema.target))
     # The training pictures define the form of the strokes, so they are never redrawn.
-    return Rows.whole(schema, read_pixels(files, replace(schema, strokes=None)), targets), None
+    return Rows.whole(schema, read_pixels(files, replace(schema, strokes=None)), targets, kept=_names(files)), None
 
 
 def read_labelled(source: Any, schema: Schema, reading: Reading) -> Rows:
     """Read a folder or a pair in the form of `schema`."""
     files, labels = _files_and_labels(source, schema.task, schema.classes)
     targets = encode_targets(labels, schema.task, schema.classes, _target_name(source, schema.target))
-    return Rows.whole(schema, read_pixels(files, schema), targets)
+    return Rows.whole(schema, read_pixels(files, schema), targets, kept=_names(files))
 
 
 def read_inputs(source: Any, schema: Schema, reading: Reading, keep: Sequence[str] = ()) -> Iterator[Rows]:
@@ -88,6 +97,19 @@ def read_pixels(files: Sequence[File], schema: Schema) -> np.ndarray:
     """Return uint8 pixels of shape (len(files), *schema.input_shape), mapped from a temporary file."""
     chunks = (chunk.values for chunk in _read_chunks(files, schema))
     return spool(chunks, np.uint8, (len(files), *schema.input_shape))
+
+
+def _names(files: Sequence[File]) -> dict[str, np.ndarray]:
+    return {"file": np.array([pixels.name(file) for file in files], object)}
+
+
+def _are_shrunk(files: Sequence[File], shape: tuple[int, ...]) -> bool:
+    """Whether most of a sample of the pictures lose over half of their pixels."""
+    areas = []
+    for file in files[:: max(1, len(files) // 16)]:
+        with pixels.opened(file) as picture:
+            areas.append(math.prod(picture.size))
+    return bool(np.median(areas) > 2 * shape[0] * shape[1])
 
 
 def _target_name(source: Any, column: str | None) -> str:
@@ -143,8 +165,7 @@ def _read_chunks(files: Sequence[File], schema: Schema) -> Iterator[Rows]:
 
 def _read_in_threads(files: Sequence[File], schema: Schema, read: Callable[[File], np.ndarray]) -> Iterator[Rows]:
     size = int(np.clip(WINDOW_BYTES // math.prod(schema.input_shape), 1, MAX_FILES_AT_ONCE))
-    with ThreadPoolExecutor(min(MAX_THREADS, os.cpu_count() or 1)) as pool:
+    with ThreadPoolExecutor(min(MAX_THREADS, available_cores())) as pool:
         for start in range(0, len(files), size):
             chunk = files[start : start + size]
-            names = np.array([pixels.name(file) for file in chunk], object)
-            yield Rows.whole(schema, np.stack(list(pool.map(read, chunk))), kept={"file": names})
+            yield Rows.whole(schema, np.stack(list(pool.map(read, chunk))), kept=_names(chunk))

@@ -14,6 +14,7 @@ from kerasmlp.data.splits import Splits
 from kerasmlp.errors import UserError
 from kerasmlp.predictor import intervals
 from kerasmlp.predictor.heads import Head
+from kerasmlp.predictor.keras_part import CustomObjects
 from kerasmlp.predictor.predictor import Predictor
 from kerasmlp.predictor.schema import Schema
 from kerasmlp.predictor.scores import Outcomes
@@ -69,7 +70,7 @@ class Format1Folder(RunFolder):
         }
         return metrics | {"members": [member], "directions": 0, "transfer": []}
 
-    def read_model(self) -> Predictor:
+    def read_model(self, custom_objects: CustomObjects | None = None) -> Predictor:
         try:
             predictor = read_keras(self.keras_file, self._read_schema(), self._read_head())
         except (OSError, zipfile.BadZipFile, KeyError, ValueError):
