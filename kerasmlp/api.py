@@ -74,7 +74,8 @@ def train(
             console.note(f"{stop} To resume, repeat the call with model_dir={stop.model_dir!r}.")
             signal.raise_signal(stop.signal_number)
             raise
-    return Run(folder.path, run.own_network and run.own_network.custom_objects) if folder else None
+    custom_objects = run.own_network.custom_objects if run.own_network else None
+    return Run(folder.path, custom_objects) if folder else None
 
 
 def load(model_dir: str | Path, custom_objects: Mapping[str, Any] | None = None) -> Run:

@@ -117,7 +117,7 @@ def build_ensemble(
     for number, (inputs, units) in enumerate(pairwise(widths[:-1]), 1):
         layers.append(dense(members, inputs, units, activation, product_dtype=product_dtype, name=f"hidden_{number}"))
         if dropout:
-            layers.append(HashDropout(dropout, name=f"dropout_{number}"))
+            layers.append(HashDropout(dropout, seed=0, name=f"dropout_{number}"))
         dense = EnsembleDense
     layers.append(dense(members, widths[-2], widths[-1], transposed=True, name="output"))
     return keras.Sequential(layers, name="ensemble")

@@ -22,14 +22,14 @@ MODELS = {
 }
 
 
-def collapse(stack: keras.Model, encoder: keras.Layer | None = None) -> keras.Model:
+def collapse(stack: keras.Model, *preprocessing: keras.Layer) -> keras.Model:
     """Multiply the layers out into a linear model: (xA + a)B + b = x(AB) + (aB + b)."""
     first, *others = [layer for layer in stack.layers if isinstance(layer, keras.layers.Dense)]
     kernel, bias = first.get_weights()
     for layer in others:
         next_kernel, next_bias = layer.get_weights()
         kernel, bias = kernel @ next_kernel, bias @ next_kernel + next_bias
-    single = kerasmlp.build_linear(stack.input_shape[1:], len(bias), encoder=encoder)
+    single = kerasmlp.build_linear(stack.input_shape[1:], len(bias), preprocessing=preprocessing)
     single.set_weights([kernel, bias])
     return single
 

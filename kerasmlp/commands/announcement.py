@@ -1,10 +1,15 @@
 """What a run says of itself before it trains."""
 
+from typing import TYPE_CHECKING
+
 from kerasmlp.commands.preparation import PreparedRun
 from kerasmlp.console import note
 from kerasmlp.errors import listing
 from kerasmlp.predictor.member import count_parameters
 from kerasmlp.runs.checkpoints import States, epochs_completed
+
+if TYPE_CHECKING:
+    from kerasmlp.network.own_network import OwnNetwork
 
 
 def announce(run: PreparedRun, strategy: str, states: States) -> None:
@@ -37,17 +42,8 @@ def _rows(run: PreparedRun) -> str:
 
 
 def _model(run: PreparedRun) -> str:
-    if own := run.own_network:
-        inputs = "pictures" if run.data.rows.schema.source == "pictures" else "numbers"
-        scaling = f"It scales its own input, so it gets the {inputs} as they are" if own.scales_its_input else None
-        outputs = "probabilities" if own.outputs.are_probabilities else "logits"
-        sentences = [
-            f"your own, {own.model.count_params():,} parameters, {'as compiled' if run.is_compiled else 'compiled here'}",
-            f"{scaling or f'It gets the {inputs} scaled and centred'}, in the shape {own.input_shape}",
-        ]
-        if run.dataset.schema.classes:
-            sentences.append(f"Its outputs are taken as {outputs}")
-        return ". ".join(sentences)
+    if run.own_network:
+        return _own_model(run, run.own_network)
     name = run.config.model
     if run.dataset.splits.count > 1 or len(run.sizes) > 1:
         name = f"an ensemble of MLPs ({listing(list(run.sizes))}), the first"
@@ -58,3 +54,16 @@ def _model(run: PreparedRun) -> str:
     if projection := run.data.projection:
         text += f", learned in {len(projection.bias)} principal directions"
     return text
+
+
+def _own_model(run: PreparedRun, own: "OwnNetwork") -> str:
+    compilation = "as you compiled it" if run.is_compiled else "compiled with the run's settings"
+    sentences = [f"your own, {own.model.count_params():,} parameters, {compilation}"]
+    inputs = "pictures" if run.data.rows.schema.source == "pictures" else "numbers"
+    if own.scales_its_input:
+        sentences.append(f"It scales its own input, so it gets the {inputs} unscaled, in the shape {own.input_shape}")
+    else:
+        sentences.append(f"It gets the {inputs} scaled and centred, in the shape {own.input_shape}")
+    if run.dataset.schema.classes:
+        sentences.append(f"Its outputs are taken as {'probabilities' if own.outputs.are_probabilities else 'logits'}")
+    return ". ".join(sentences)

@@ -1,6 +1,7 @@
 """Read, split and encode: all that comes before training, for the command, `train` and the estimators alike.
 
-Only a backbone or a model of the user's own needs TensorFlow for it. So the command line does it while that is being imported.
+Only a backbone or a model of the user's own needs TensorFlow for it. So the command line does it while that is being
+imported.
 """
 
 from dataclasses import dataclass, replace
@@ -109,7 +110,8 @@ def define(config: Config, dataset: Dataset, own_model: Any = None) -> PreparedR
         own_network = _own_network(config, own_model, data)
         checksum = {MODEL_CHECKSUM: own_network.checksum}
         if own_network.outputs.is_compiled:
-            filled = replace(filled, **dict.fromkeys(COMPILE_SETTINGS))
+            left_open: dict[str, Any] = dict.fromkeys(COMPILE_SETTINGS)
+            filled = replace(filled, **left_open)
     else:
         sizes = {preset.preset: network_size(data, preset) for preset in recipe.presets}
     schema = dataset.schema if backbone else data.predictor.schema

@@ -21,7 +21,7 @@ def is_stream(source: Any) -> bool:
 
 def read_stream(source: Any) -> Any:
     """Return (features, labels), or the features alone where it yields no labels. Dicts give a dict of columns."""
-    elements = [element if isinstance(element, tuple | list) else (element,) for element in _elements(source)]
+    elements = [tuple(element) if isinstance(element, tuple | list) else (element,) for element in _elements(source)]
     if not elements:
         raise UserError("The dataset is empty.")
     if len(elements[0]) > 2:

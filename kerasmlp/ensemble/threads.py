@@ -9,6 +9,7 @@ from typing import TypeVar
 from kerasmlp.network.context import Cancelled
 
 Result = TypeVar("Result")
+WAKE_SECONDS = 0.05
 
 
 def side_by_side(tasks: Sequence[Callable[[], Result]], cancelled: threading.Event) -> list[Result]:
@@ -18,8 +19,11 @@ def side_by_side(tasks: Sequence[Callable[[], Result]], cancelled: threading.Eve
     with ThreadPoolExecutor(len(tasks)) as pool:
         futures = [pool.submit(contextvars.copy_context().run, task) for task in tasks]
         try:
-            if wait(futures, return_when=FIRST_EXCEPTION).not_done:
-                cancelled.set()
+            # Python handles a signal only in the main thread, which an endless wait might never let it do.
+            while (state := wait(futures, WAKE_SECONDS, FIRST_EXCEPTION)).not_done:
+                if any(future.exception() for future in state.done):
+                    cancelled.set()
+                    break
         except BaseException:
             cancelled.set()
             raise

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from kerasmlp.layers.noise import Noise
 
-# Standard deviations at strength 1. Shifts and ripples are shares of the picture's side, and the rotation is in radians.
+# Standard deviations at strength 1. Shifts and ripples are shares of the picture's side. The rotation is in radians.
 SHIFT, RIPPLE, ROTATION, STRETCH, SHEAR = 0.025, 0.0065, 0.12, 0.07, 0.07
 # The finest ripple has this many half waves across the picture.
 MAX_HALF_WAVES = 4

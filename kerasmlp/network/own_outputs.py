@@ -48,9 +48,7 @@ class OwnOutputs:
                 "The model ends in a softmax or a sigmoid, and its loss takes logits. Leave that activation out."
             )
         if "crossentropy" in loss_name and not from_logits and not are_probabilities:
-            raise UserError(
-                "The model gives logits, and its loss takes probabilities. Compile it with from_logits=True in the loss."
-            )
+            raise UserError("The model gives logits, and its loss takes probabilities. Give the loss from_logits=True.")
         takes_one_hot = width > 1 and loss_name.startswith(("categorical", "binary", "mean", "kl"))
         return cls(head, width, bool(are_probabilities), model.compiled, takes_one_hot)
 

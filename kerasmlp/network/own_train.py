@@ -4,8 +4,6 @@ import time
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from kerasmlp.network.context import NetworkInTraining, TrainingContext
 from kerasmlp.network.epoch_scores import EpochScores
 from kerasmlp.network.own_network import OwnNetwork, OwnVariables
@@ -54,7 +52,7 @@ class OwnEpochScores(EpochScores):
 
     def training_scores(self, logs: dict[str, Any], members: list[Member]) -> dict[str, float]:
         renamed = {"loss": "compiled_loss", "val_loss": "val_compiled_loss"}
-        own_figures = {renamed.get(name, name): value for name, value in logs.items() if np.isscalar(value)}
+        own_figures = {renamed.get(name, name): value for name, value in logs.items() if isinstance(value, float)}
         rows = self.data.rows[self.network.folds[0].train].sample(SCORED_ROWS)
         outcomes = replace(self.data.predictor, members=tuple(members)).outcomes(rows)
         return own_figures | {"loss": outcomes.loss, self.head.metric: getattr(outcomes, self.head.metric)}

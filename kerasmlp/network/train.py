@@ -114,7 +114,9 @@ def build_model(hyperparameters: Hyperparameters, initial: Sequence[InitialMembe
     else:
         input_shape = data.store.sample[0].shape[1:]
         preprocessing = layers_for.picture_preprocessing(hyperparameters, data)
-        options: dict[str, Any] = {"preprocessing": preprocessing, "tuned_for_xla": True, "initializer": "zeros"}
+        options: dict[str, Any] = {"preprocessing": preprocessing, "tuned_for_xla": True}
+        # `ModelVariables.reset` sets the weights and the seeds, so nothing random need be drawn here.
+        options |= {"initializer": "zeros", "seed": 0}
         if hidden:
             model = build_mlp(input_shape, outputs, hidden, activation, dropout, product_dtype=precision, **options)
         else:

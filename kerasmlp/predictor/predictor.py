@@ -28,7 +28,7 @@ DriftCounts = Counter[tuple[str, str]]
 
 @dataclass(frozen=True)
 class Predictor:
-    """Rows go through the `encoders`, then through each of the `members`, and their weighted mean through the `head`."""
+    """Rows go through the `encoders`, then through all `members`, and their weighted mean goes through the `head`."""
 
     schema: Schema
     encoders: tuple[FeatureEncoder, ...]

@@ -147,8 +147,10 @@ def model_from(arrays: Arrays, folder: Path = Path(), custom_objects: CustomObje
 def keras_parts(predictor: Predictor) -> dict[str, KerasPart]:
     """By file name, the parts of the model that are not in model.npz."""
     parts = {BACKBONE_FILE: predictor.backbone} if predictor.backbone else {}
-    networks = [member.network for member in predictor.members]
-    return parts | {NETWORK_FILE: network.part for network in networks if isinstance(network, KerasNetwork)}
+    network = predictor.members[0].network
+    if isinstance(network, KerasNetwork):
+        parts[NETWORK_FILE] = network.part
+    return parts
 
 
 def _network_record(member: Member) -> dict[str, Any]:

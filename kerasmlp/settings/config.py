@@ -192,7 +192,7 @@ class Config(Reading):
             (linear and self.activation not in (None, "linear"), f"--activation {no_layers}"),
             (linear and self.dropout, f"--dropout {no_layers}"),
             (linear and self.optimizer == "muon", f"--optimizer=muon {no_layers}"),
-            (not linear and self.hidden == (), "--hidden needs a width; --model=linear has no hidden layers."),
+            (self.model == "mlp" and self.hidden == (), "--hidden needs a width; --model=linear has no hidden layers."),
             (self.dataset and self.train_data, "Give --dataset or --train_data, not both."),
             (
                 self.data_dir and self.train_data,

@@ -19,6 +19,7 @@ DATA_SETTINGS = (
     "validation_data",
     "test_data",
     "picture_size",
+    "backbone",
     "task",
     "positive",
     "init_from",

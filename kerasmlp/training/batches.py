@@ -71,7 +71,6 @@ class Batches(ABC):
     steps_per_epoch: int | None
     # The most steps whose rows fit on the device together.
     steps_per_shard: int
-    has_odd_batches: bool
 
     @abstractmethod
     def epoch(self, number: int, first_step: int, steps_per_call: int) -> Iterator[Steps | OddBatch]:
@@ -120,7 +119,6 @@ class PlainBatches(StoredBatches):
     ) -> None:
         super().__init__(store, (batch_size,), math.ceil(store.count / batch_size), shard_bytes)
         self.seed = seed
-        self.has_odd_batches = store.count % batch_size > 0
 
     def epoch(self, number: int, first_step: int, steps_per_call: int) -> Iterator[Steps | OddBatch]:
         count, (batch_size,) = self.store.count, self.step_shape
@@ -148,8 +146,6 @@ class MemberBatches(StoredBatches):
         replicas: Batches are widened, with places of no weight, until so many replicas can share them equally.
         shard_bytes: The most bytes of rows that may be on the device at one time.
     """
-
-    has_odd_batches = False
 
     def __init__(
         self,

@@ -89,7 +89,7 @@ class EpochRunner:
             model.make_test_function()
             method, loops = "test_step", _loops.setdefault(model.test_function, {})
         form = repr(map_arrays(lambda array: (array.shape, array.dtype), batches.sample))
-        key = (form, batches.has_odd_batches, worth_compiling)
+        key = (form, worth_compiling)
         if key not in loops:
             if model.distribute_strategy.num_replicas_in_sync > 1:
                 loops[key] = ReplicaLoop(model, method, batches)

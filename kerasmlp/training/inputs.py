@@ -43,7 +43,7 @@ def to_batches(arguments: DataArguments, strategy: tf.distribute.Strategy) -> tu
     if arguments.class_weight is not None and arguments.sample_weight is not None:
         raise Unsupported("both class_weight and sample_weight are given")
     # `keras.utils.set_random_seed` seeds this generator, so it fixes the order here as it does in Keras.
-    seed = random.getrandbits(32) if arguments.shuffle else None
+    seed = random.getrandbits(32) if arguments.shuffle and not isinstance(arguments.x, Batches) else None
     batch_size = arguments.batch_size or DEFAULT_BATCH_SIZE
 
     validation_data = arguments.validation_data

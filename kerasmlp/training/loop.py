@@ -41,8 +41,11 @@ class Loop:
             # The metrics can be read after the loop, so their results need not be worked out at every step.
             return {} if logs.keys() == metric_names else logs
 
+        # A batch of another size, such as a short last one, is traced when it comes.
+        self.step_of_any_size = tf.function(step, autograph=False, reduce_retracing=True)
+        specs = [tf.TensorSpec(array.shape, array.dtype) for array in tf.nest.flatten(batches.sample)]
         with tf.device(self.device):
-            self.step = tf.function(step, autograph=False).get_concrete_function(*batch_specs(batches))
+            self.step = self.step_of_any_size.get_concrete_function(*specs)
         self.uses_xla = worth_compiling and xla.suits(model, self.step.graph, self.is_on_gpu)
         self.run_steps = tf.function(self._run_steps, jit_compile=self.uses_xla, autograph=False)
 
@@ -53,7 +56,7 @@ class Loop:
             return [tf.identity(tensor) for tensor in tensors]
 
     def run(self, placed: list[tf.Tensor], steps: Steps, steps_per_call: int) -> Logs:
-        """Take the `steps`, whose data has been `placed`, and return the last one's logs unless they are the metrics."""
+        """Take the `steps`, whose data has been `placed`. Return the last one's logs, unless they are the metrics."""
         with tf.device(self.device):
             if self.is_on_gpu:
                 # Unless the count is a constant, the host waits at every step to learn whether there is another.
@@ -80,7 +83,7 @@ class Loop:
     def run_one(self, batch: Data) -> Logs:
         """Take one step on a batch of any size, without XLA."""
         with tf.device(self.device):
-            return self.step(*map(tf.constant, tf.nest.flatten(batch)))
+            return self.step_of_any_size(*map(tf.constant, tf.nest.flatten(batch)))
 
     def _run_steps(self, data: list[tf.Tensor], order: list[tf.Tensor], count: tf.Tensor | int) -> Logs:
         def take_step(index: tf.Tensor, _: Logs) -> tuple[tf.Tensor, Logs]:
@@ -100,15 +103,6 @@ def device_of(strategy: tf.distribute.Strategy) -> str:
         return strategy.extended.worker_devices[0]
     devices = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
     return devices[0].name
-
-
-def batch_specs(batches: Batches) -> list[tf.TensorSpec]:
-    """The type and shape of each array in a batch. The number of rows is left open if it is not always the same."""
-    specs = []
-    for array in tf.nest.flatten(batches.sample):
-        shape = (None, *array.shape[1:]) if batches.has_odd_batches else array.shape
-        specs.append(tf.TensorSpec(shape, array.dtype))
-    return specs
 
 
 def order_of(steps: Steps, length: int) -> list[np.ndarray]:

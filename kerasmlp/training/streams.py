@@ -31,8 +31,6 @@ class StreamBatches(Batches):
         class_weight: As for `Model.fit`.
     """
 
-    has_odd_batches = True
-
     def __init__(self, source: Any, seed: int | None, class_weight: dict[int, float] | None) -> None:
         self.source = source
         self.seed = seed

@@ -34,6 +34,7 @@ from kerasmlp.commands.export import checking, interface, onnx, saved_model
 from kerasmlp.commands.export.command import export_run
 from kerasmlp.errors import UserError
 from kerasmlp.main import main
+from kerasmlp.predictor.member import DenseNetwork
 from kerasmlp.settings.config import ACTIVATIONS
 from kerasmlp.settings.options import ExportOptions
 
@@ -177,7 +178,9 @@ def test_every_activation_converts_even_far_from_zero(format, tmp_path):
     model = make_model(rows, hidden=(4,))
     (first,) = model.members
     weights = first.weights | {"hidden_1/bias": np.array([-200, -2, 2, 200], np.float32)}
-    members = tuple(replace(first, name=name, activation=name, weights=weights) for name in ACTIVATIONS)
+    members = tuple(
+        replace(first, preset=name, network=DenseNetwork.from_weights(weights, name)) for name in ACTIVATIONS
+    )
     export_model(model := replace(model, members=members), format, path := tmp_path / FORMATS[format])
     answers, _ = ask(format, path, {"inputs": raw_inputs(rows)})
     np.testing.assert_allclose(answers["prediction"], outputs(model, rows), rtol=1e-4, atol=1e-5)

@@ -162,7 +162,7 @@ def test_ensembles_are_ranked_out_of_fold_on_the_splits_that_train_makes(in_this
     assert folds.max() > 0
     assert (folds.reshape(-1, 30) == folds[:30]).all()
     out_of_fold = np.average(losses, weights=(1 + np.arange(600) % 3)[folds >= 0])
-    trials = folder.read_json(folder.record_file)["trials"]
+    trials = json.loads(folder.record_file.read_text())["trials"]
     assert min(trial["scores"]["loss"] for trial in trials) == pytest.approx(out_of_fold)
     assert main([f"--flagfile={best.folder.config_file}", f"--model_dir={tmp_path}/again"]) == 0
     assert kerasmlp.load(tmp_path / "again").metrics["test"]["loss"] == best.metrics["test"]["loss"]
@@ -253,7 +253,9 @@ def test_discarding_twice_never_costs_the_winner_its_model(tmp_path):
 def test_a_process_is_replaced_once_it_has_grown():
     process, children = TrialProcess(None, []), []
     with closing(process):
-        for job in ("pass", "pass", "import sys; sys.leak = b'x' * 50_000_000", "pass"):
+        # The first job waits for the child's import of TensorFlow, as a trial does.
+        start = "import kerasmlp.startup; kerasmlp.startup.start_tensorflow()"
+        for job in (start, "pass", "import sys; sys.leak = b'x' * 400_000_000", "pass"):
             process.run(exec, job)
             children.append(process.child.pid)
     assert children[0] == children[1] == children[2] != children[3]

@@ -80,7 +80,7 @@ def test_an_ensembles_effects_are_shapley_values_of_the_log_odds(binary_run):
 def test_sampled_orders_come_close_and_ignore_the_neighbours(regression_run, monkeypatch):
     rows = pd.read_csv(PENGUINS)[::9]
     exact = regression_run.explain(rows).effects
-    monkeypatch.setattr(explanation, "MAX_MIXES", 64)
+    monkeypatch.setattr(explanation, "MAX_COALITIONS", 64)
     effects, baseline, _ = regression_run.explain(rows)
     assert 0 < np.linalg.norm(effects - exact) < 0.1 * np.linalg.norm(exact)
     np.testing.assert_allclose(effects.sum(axis=1) + baseline, regression_run.predict(rows), rtol=1e-5)

@@ -21,7 +21,7 @@ def score_outputs(outputs, targets, task, classes=0, weights=None):
     """Return the outcomes and the scores of a model that gave `outputs`."""
     schema = Schema("array", (1,), task, tuple(range(classes)))
     weights = np.ones(len(targets)) if weights is None else weights
-    head = fit_head(schema, targets, weights, linear=False)
+    head = fit_head(schema, targets, weights, is_linear=False)
     outcomes = head.outcomes(outputs, targets, weights)
     return outcomes, head.score(outcomes, schema.classes)
 

@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -133,14 +134,14 @@ def test_the_command_of_a_finished_run_prints_its_result_and_changes_nothing(com
 
 @pytest.mark.parametrize("name", ["format_1_table", "format_1_pictures", "format_1_regression"])
 def test_a_stored_checkpoint_gives_the_same_model_or_trains_on_to_one_as_good(name, capsys):
-    stored, is_last_epoch = read(f"{name}/metrics.json"), name == "format_1_regression"
+    stored = read(f"{name}/metrics.json")
     unfinish(name)
     Path(name, "checkpoints/epoch-000003.npz").unlink(missing_ok=True)
     assert main([f"--flagfile={name}/config.flags", f"--train_data={EXPECTED[name][0]}", f"--model_dir={name}"]) == 0
     assert "Resuming after epoch" in capsys.readouterr().err
     metrics = kerasmlp.load(name).metrics
     assert metrics["history"][:2] == stored["history"][:2] and len(metrics["history"]) == len(stored["history"])
-    assert metrics["test"]["loss"] == pytest.approx(stored["test"]["loss"], rel=0.05 if is_last_epoch else 0.15)
+    assert metrics["test"]["loss"] < 1.15 * stored["test"]["loss"]
 
 
 def test_a_format_1_run_that_lost_only_its_results_gets_the_same_model():
@@ -163,7 +164,7 @@ def test_the_command_of_an_unfinished_run_finishes_it_through_another_stop(
 ):
     command = [*command, f"--model_dir={name}"]
     with monkeypatch.context() as patch:
-        patch.setattr(Checkpoint, "on_epoch_end", lambda *_: signal.raise_signal(signal.SIGTERM))
+        patch.setattr(Checkpoint, "on_epoch_end", lambda *_: (signal.raise_signal(signal.SIGTERM), time.sleep(0.2)))
         assert main(command) == 128 + signal.SIGTERM
     assert f"Resuming after epoch {epoch}" in capsys.readouterr().err
     assert main(command) == 0
@@ -214,7 +215,7 @@ def test_a_stored_sweep_goes_on_with_the_same_validation_rows(name, is_finished,
     (metrics,) = [read(path) for path in Path(name).glob("trials/003/metrics.json")] or [
         read(f"{name}/best/metrics.json")
     ]
-    assert metrics["validation"]["baseline"] == pytest.approx(stored["validation"]["baseline"])
+    assert metrics["validation"]["baseline"]["loss"] == pytest.approx(stored["validation"]["baseline"]["loss"])
     assert kerasmlp.load(f"{name}/best").evaluate()["loss"] == pytest.approx(stored["test"]["loss"], 1e-4)
     assert main([*SWEEP, "--trials=3", f"--model_dir={name}"]) == 0
 

@@ -42,6 +42,8 @@ def model_in(checkpoint: Arrays, hyperparameters: Hyperparameters, dataset: Data
     assert head
     _, *arrays = checkpoint.values()
     weights = named(arrays[: 2 * len(hyperparameters.hidden) + 2])
+    # Among the latest weights, the output kernel was stored transposed.
+    weights["output/kernel"] = weights["output/kernel"].T
     encoding = _fit_encoding(train, is_linear=not hyperparameters.hidden)
     predictor = assemble(schema, head, encoding, hyperparameters.activation, weights)
     (member,) = predictor.members
