@@ -64,8 +64,9 @@ class HashDropout(keras.layers.Dropout):
     """`keras.layers.Dropout` with numbers from `Noise`."""
 
     def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
-        if not training:
-            return inputs
+        can_hash = self.noise_shape is None and len(inputs.shape) > 1 and None not in inputs.shape
+        if not (training and self.rate and can_hash):
+            return keras.layers.Dropout.call(self, inputs, training)
         return inputs * tf.cast(Noise(self.seed_generator).dropout_mask(inputs.shape, self.rate), inputs.dtype)
 
 

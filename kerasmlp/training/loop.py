@@ -41,12 +41,20 @@ class Loop:
             # The metrics can be read after the loop, so their results need not be worked out at every step.
             return {} if logs.keys() == metric_names else logs
 
+        def traced() -> tf.types.experimental.ConcreteFunction:
+            specs = [tf.TensorSpec(array.shape, array.dtype) for array in tf.nest.flatten(batches.sample)]
+            with tf.device(self.device):
+                return tf.function(step, autograph=False).get_concrete_function(*specs)
+
+        hashed_layers = xla.dropout_layers(model) if worth_compiling and not self.is_on_gpu else []
+        with xla.drawing_by_hash(hashed_layers):
+            self.step = traced()
+        self.uses_xla = worth_compiling and xla.suits(model, self.step.graph, self.is_on_gpu)
+        if hashed_layers and not self.uses_xla:
+            # Without XLA, TensorFlow's generator is the faster one.
+            self.step = traced()
         # A batch of another size, such as a short last one, is traced when it comes.
         self.step_of_any_size = tf.function(step, autograph=False, reduce_retracing=True)
-        specs = [tf.TensorSpec(array.shape, array.dtype) for array in tf.nest.flatten(batches.sample)]
-        with tf.device(self.device):
-            self.step = self.step_of_any_size.get_concrete_function(*specs)
-        self.uses_xla = worth_compiling and xla.suits(model, self.step.graph, self.is_on_gpu)
         self.run_steps = tf.function(self._run_steps, jit_compile=self.uses_xla, autograph=False)
 
     def place(self, data: Data) -> list[tf.Tensor]:

@@ -21,7 +21,7 @@ def preset(tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("preset")
     keras.utils.set_random_seed(0)
-    keras_hub.models.ResNetBackbone([16], [3], [64], [1], [2], "basic_block").save_to_preset(folder)
+    keras_hub.models.ResNetBackbone([64], [3], [64], [1], [1], "basic_block").save_to_preset(folder)
     keras_hub.layers.ResNetImageConverter(image_size=(SIDE, SIDE), scale=SCALE, offset=OFFSET).save_to_preset(folder)
     return folder
 
@@ -81,9 +81,9 @@ def test_the_report_names_the_worst_mistakes(run, tmp_path):
     assert "misfiled.png" in (tmp_path / "report.html").read_text()
 
 
-def test_without_it_a_run_says_that_photographs_were_shrunk(photos, tmp_path, capsys):
+def test_without_it_a_run_says_that_photographs_were_shrunk(photos, tmp_path):
     run = kerasmlp.train(photos / "train", test_data=photos / "test", model="linear", model_dir=tmp_path / "run")
-    assert "--backbone" in capsys.readouterr().err
+    assert "--backbone" in repr(run)
     assert main(["report", f"--model_dir={run.model_dir}", f"--output={tmp_path / 'report.html'}"]) == 0
     page = (tmp_path / "report.html").read_text()
     assert "misfiled.png" in page and "--backbone" in page

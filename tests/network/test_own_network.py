@@ -70,7 +70,7 @@ def test_a_function_in_a_file_gets_every_command_and_is_not_needed_afterwards(so
     assert list((tmp_path / "run/train").glob("*tfevents*"))
     assert main(["describe", folder]) == 0
     assert "BatchNormalization" in capsys.readouterr().out
-    assert main(["predict", folder, f"--inputs={PENGUINS}", f"--output={tmp_path / 'answers.csv'}"]) == 0
+    assert main(["predict", folder, f"--input={PENGUINS}", f"--output={tmp_path / 'answers.csv'}"]) == 0
     assert pd.read_csv(tmp_path / "answers.csv")["prediction"].tolist() == run.predict(PENGUINS).tolist()
     assert main(["report", folder]) == 0
     # An export checks its own answers against the run's.
@@ -78,7 +78,7 @@ def test_a_function_in_a_file_gets_every_command_and_is_not_needed_afterwards(so
         assert main(["export", folder, f"--format={name}", f"--output={tmp_path / output}"]) == 0
 
 
-def test_a_regression_has_intervals_and_explanations_compiled_or_not(train):
+def test_a_regression_has_intervals_and_importances_compiled_or_not(train):
     features = np.random.default_rng(0).normal(size=(400, 3))
     targets = 10 + 3 * features[:, 0]
 
@@ -92,7 +92,8 @@ def test_a_regression_has_intervals_and_explanations_compiled_or_not(train):
         assert run.metrics["test"]["rmse"] < 1
         lower, upper = run.predict_interval(features).T
         assert 0.75 < np.mean((lower <= targets) & (targets <= upper))
-        assert np.abs(run.explain(features[:20]).effects).mean(axis=0).argmax() == 0
+        first, *others = run.importance(features, targets).values()
+        assert first > 10 * max(others)
         np.testing.assert_allclose(run.model(features)[:, 0], run.predict(features), atol=1e-4)
 
 

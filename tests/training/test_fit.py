@@ -117,6 +117,17 @@ def test_a_custom_train_step_with_logs_of_its_own(compare):
     assert list(history.history) == ["last_loss"]
 
 
+def test_dropout_drops_its_share_anew_in_each_step_and_the_layer_stays_kerass():
+    model = keras.Sequential([keras.Input((500,)), layers.Dropout(0.3, seed=0), layers.Dense(1, use_bias=False)])
+    model.set_weights([np.zeros((500, 1))])
+    # The gradient of this loss is the dropped input, so each weight counts the steps in which its input was kept.
+    model.compile(keras.optimizers.SGD(0.7), lambda _, outputs: -outputs, jit_compile=True)
+    kerasmlp.fit(model, np.ones((100, 500)), np.zeros(100), batch_size=1, verbose=0)
+    counts = model.get_weights()[0]
+    assert counts.mean() == pytest.approx(70, abs=1) and counts.std() == pytest.approx(np.sqrt(21), rel=0.15)
+    assert model.layers[0].call.__func__ is layers.Dropout.call
+
+
 def test_convolutions(compare):
     def make():
         return classifier(layers.Reshape((4, 2, 1)), layers.Conv2D(2, 2), layers.Flatten(), jit_compile="auto")

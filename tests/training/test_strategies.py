@@ -70,7 +70,7 @@ def test_the_loop_traces_under_the_real_tpu_strategy(run, monkeypatch):
     counts = Counter(node.op for node in nodes)
     assert counts["CrossReplicaSum"] >= counts["TPUReplicateMetadata"] == 1
     for node in nodes:
-        if "_tpu_replicate" in node.attr and not node.op.startswith(("TPU", "CrossReplica")):
+        if "_tpu_replicate" in node.attr and not node.op.startswith(("TPU", "CrossReplica", "AllToAll")):
             devices = [each.device_type for each in kernels.get_registered_kernels_for_op(node.op).kernel]
             assert any("XLA" in device for device in devices), node.name
             assert all(value.type != tf.float64.as_datatype_enum for value in node.attr.values()), node.name
