@@ -16,7 +16,7 @@ from kerasmlp.errors import UserError, require_extra
 from kerasmlp.network.data import TrainingData
 from kerasmlp.network.initialization import NetworkSize, network_size
 from kerasmlp.network.memory import refuse_if_too_large
-from kerasmlp.predictor.keras_part import KerasPart
+from kerasmlp.predictor.keras_part import Backbone
 from kerasmlp.predictor.predictor import Predictor
 from kerasmlp.runs.config_file import FINGERPRINT, differences, identity
 from kerasmlp.runs.definition_file import Definition
@@ -54,7 +54,7 @@ class PreparedRun:
     # By built-in preset.
     sizes: dict[str, NetworkSize]
     own_network: "OwnNetwork | None"
-    backbone: KerasPart | None
+    backbone: Backbone | None
 
     @property
     def is_compiled(self) -> bool:
@@ -164,7 +164,7 @@ def _own_network(config: Config, source: Any, data: TrainingData) -> "OwnNetwork
     return OwnNetwork(config, source, data, cluster)
 
 
-def _backbone_features(config: Config, dataset: Dataset) -> tuple[KerasPart, Dataset]:
+def _backbone_features(config: Config, dataset: Dataset) -> tuple[Backbone, Dataset]:
     if not dataset.schema.has_pictures:
         raise UserError("--backbone is for pictures with a height and a width.")
     require_extra("backbone", "keras_hub", "safetensors")

@@ -13,7 +13,7 @@ from kerasmlp.data.dataset import Dataset
 from kerasmlp.data.splits import TEST
 from kerasmlp.errors import UserError
 from kerasmlp.network.policy import dtype_policy
-from kerasmlp.predictor.keras_part import KerasPart
+from kerasmlp.predictor.keras_part import Backbone
 from kerasmlp.predictor.predictor import feature_schema
 from kerasmlp.predictor.rows import Rows
 
@@ -22,14 +22,14 @@ PREPROCESSOR_FILE = "preprocessor_config.json"
 PICTURES_PER_CHUNK = 48
 
 # The last features that were worked out, which a sweep's next trial will ask for again.
-_last: dict[tuple, tuple[KerasPart, Dataset]] = {}
+_last: dict[tuple, tuple[Backbone, Dataset]] = {}
 
 
-def backbone_features(preset: str, dataset: Dataset) -> tuple[KerasPart, Dataset]:
+def backbone_features(preset: str, dataset: Dataset) -> tuple[Backbone, Dataset]:
     """The backbone, and `dataset` with its features in the place of the pictures. Test rows are left unread."""
     key = (preset, dataset.fingerprint, dataset.splits.folds.tobytes())
     if key not in _last:
-        part = KerasPart(build_backbone(preset, dataset.schema.input_shape))
+        part = Backbone(build_backbone(preset, dataset.schema.input_shape))
         used = np.flatnonzero(dataset.splits.folds != TEST)
         values = np.zeros((len(dataset.rows), part.model.output_shape[1]), np.float32)
         values[used] = _features(part, dataset.rows[used])
@@ -93,7 +93,7 @@ def _pooled(outputs: Any) -> Any:
     return outputs
 
 
-def _features(part: KerasPart, rows: Rows) -> np.ndarray:
+def _features(part: Backbone, rows: Rows) -> np.ndarray:
     from tqdm import tqdm
 
     if not is_terminal():

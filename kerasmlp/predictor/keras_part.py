@@ -20,6 +20,7 @@ from kerasmlp.startup import start_tensorflow
 
 # A network may hold many activations for each value of its input, so it is given only so many values at once.
 VALUES_PER_CALL = 2**21
+PICTURES_PER_CALL = 16
 # The user's layers and functions, by name, as `keras.models.load_model` takes them.
 CustomObjects = Mapping[str, Any]
 
@@ -50,11 +51,38 @@ class KerasPart:
 
     @cached_property
     def _traced(self) -> Callable[[np.ndarray], Any]:
+        return self._function(batch_size=None, jit_compile=False)
+
+    def _function(self, batch_size: int | None, jit_compile: bool) -> Callable[[np.ndarray], Any]:
         model = self.model
         import tensorflow as tf
 
-        signature = [tf.TensorSpec(model.input_shape, tf.float32)]
-        return tf.function(lambda inputs: model(inputs, training=False), input_signature=signature, autograph=False)
+        def predict(inputs: tf.Tensor) -> tf.Tensor:
+            return model(inputs, training=False)
+
+        signature = [tf.TensorSpec((batch_size, *model.input_shape[1:]), tf.float32)]
+        return tf.function(predict, input_signature=signature, jit_compile=jit_compile, autograph=False)
+
+
+class Backbone(KerasPart):
+    """A frozen picture model. It always gets batches of one size, so that it is traced and compiled only once."""
+
+    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        features = []
+        for start in range(0, len(inputs), PICTURES_PER_CALL):
+            pictures = inputs[start : start + PICTURES_PER_CALL]
+            batch = np.resize(pictures, (PICTURES_PER_CALL, *pictures.shape[1:])).astype(np.float32)
+            features.append(self._traced(batch).numpy()[: len(pictures)])
+        return np.concatenate(features)
+
+    @cached_property
+    def _traced(self) -> Callable[[np.ndarray], Any]:
+        # On a CPU, XLA nearly doubles the speed of a transformer, whose only convolution cuts the picture into
+        # patches. It slows a convolutional network down.
+        convolutions = sum(len(weight.shape) == 4 for weight in self.model.weights)
+        import tensorflow as tf
+
+        return self._function(PICTURES_PER_CALL, convolutions <= 1 and not tf.config.get_visible_devices("GPU"))
 
 
 @dataclass(frozen=True)

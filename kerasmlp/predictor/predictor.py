@@ -12,7 +12,7 @@ from kerasmlp.console import note
 from kerasmlp.errors import listing
 from kerasmlp.predictor.encoders import ENCODERS, FeatureEncoder, SparseEncoder, TextEncoder
 from kerasmlp.predictor.heads import Head, fit_head
-from kerasmlp.predictor.keras_part import KerasPart
+from kerasmlp.predictor.keras_part import Backbone
 from kerasmlp.predictor.member import DenseNetwork, Member
 from kerasmlp.predictor.ops import NUMPY, Arrays
 from kerasmlp.predictor.rows import Rows
@@ -37,7 +37,7 @@ class Predictor:
     # For intervals: the held-out rows' errors over their expected size, in rising order.
     conformal_scores: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float32))
     # Under --backbone: it turns the schema's pictures into the features that the encoders take.
-    backbone: KerasPart | None = None
+    backbone: Backbone | None = None
 
     @classmethod
     def fit(cls, rows: Rows, is_linear: bool) -> Self:

@@ -40,7 +40,7 @@ from kerasmlp.predictor.encoders.pixels import PixelScaling
 from kerasmlp.predictor.encoders.sparse import SparseTransform
 from kerasmlp.predictor.encoders.target_encoding import TargetEncoding
 from kerasmlp.predictor.encoders.text import BagOfTerms, TextTransform
-from kerasmlp.predictor.keras_part import CustomObjects, KerasNetwork, KerasPart
+from kerasmlp.predictor.keras_part import Backbone, CustomObjects, KerasNetwork, KerasPart
 from kerasmlp.predictor.member import DenseNetwork, ErrorModel, Member
 from kerasmlp.predictor.ops import Arrays
 from kerasmlp.predictor.predictor import Predictor
@@ -139,14 +139,14 @@ def model_from(arrays: Arrays, folder: Path = Path(), custom_objects: CustomObje
         )
     head_name, head_record = record["head"]
     head = HEAD_TYPES[head_name](**to_fields(head_record, HEAD_KEYS))
-    backbone = KerasPart(folder / BACKBONE_FILE) if record.get("has_backbone") else None
+    backbone = Backbone(folder / BACKBONE_FILE) if record.get("has_backbone") else None
     schema = schema_from(record["schema"])
     return Predictor(schema, tuple(encoders), head, tuple(members), arrays["conformal"], backbone)
 
 
 def keras_parts(predictor: Predictor) -> dict[str, KerasPart]:
     """By file name, the parts of the model that are not in model.npz."""
-    parts = {BACKBONE_FILE: predictor.backbone} if predictor.backbone else {}
+    parts: dict[str, KerasPart] = {BACKBONE_FILE: predictor.backbone} if predictor.backbone else {}
     network = predictor.members[0].network
     if isinstance(network, KerasNetwork):
         parts[NETWORK_FILE] = network.part
