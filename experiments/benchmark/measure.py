@@ -36,6 +36,7 @@ class Bench:
     peer_python: str
     tables: Path | None
     suite: Path | None
+    photos: Path | None
     data_dir: str | None
     scratch: Path
 
@@ -46,7 +47,7 @@ class Bench:
         return figures | run_figures(folder)
 
     def peer(self, script: str, **settings: Any) -> Figures:
-        python = self.python if script in ("keras_fit", "usual_script") else self.peer_python
+        python = self.python if script in ("keras_fit", "own_model", "usual_script") else self.peer_python
         figures, lines = measure([python, str(PEERS / f"{script}.py"), json.dumps(settings)])
         return figures | json.loads(lines[-1])
 

@@ -16,6 +16,8 @@ VALIDATION_SPLIT = 0.1
 MIN_ROWS_FOR_FOLDS = 30
 # From this many classes up, a table's layers are wider and train for longer.
 MANY_CLASSES = 10
+# With fewer training rows for each member, a table's layers are narrower and its batches larger.
+SMALL_TABLE_ROWS = 3000
 
 
 @dataclass(frozen=True)
@@ -225,10 +227,17 @@ def _linear_on_table(config: Config, shape: Shape) -> Hyperparameters:
 
 def _mlps_on_table(config: Config, shape: Shape) -> list[Hyperparameters]:
     rows = shape.rows
-    max_batch_size = _batch_size(rows, steps_per_epoch=128, low=256, high=1024)
-    batch_size = config.batch_size or _batch_size(rows, steps_per_epoch=16, low=16, high=max_batch_size)
-    optimizer = _optimizer(config, batch_size)
     has_many_classes = shape.outputs >= MANY_CLASSES and not shape.bags
+    if rows < SMALL_TABLE_ROWS and not has_many_classes and not shape.bags:
+        # At small batches most of the time would go into Muon, whose cost for each step follows the layers' width.
+        width, rate_multiplier = 96, 1.25
+        default_batch_size = _batch_size(rows, steps_per_epoch=8, low=32, high=256)
+    else:
+        width, rate_multiplier = 256 if has_many_classes else 128, 1.0
+        max_batch_size = _batch_size(rows, steps_per_epoch=128, low=256, high=1024)
+        default_batch_size = _batch_size(rows, steps_per_epoch=16, low=16, high=max_batch_size)
+    batch_size = config.batch_size or default_batch_size
+    optimizer = _optimizer(config, batch_size)
     chosen = _table_presets(config, shape)
     networks = []
     for preset in chosen:
@@ -239,13 +248,14 @@ def _mlps_on_table(config: Config, shape: Shape) -> list[Hyperparameters]:
         max_epochs = _epochs(rows, batch_size, steps=400, low=max(64, steps // 10), high=200)
         epochs = config.epochs or _epochs(rows, batch_size, steps, low=8, high=max_epochs)
         defaults = preset.hyperparameters
+        muon_rate = round(rate_multiplier * defaults.learning_rate, 3)
         networks.append(
             replace(
                 defaults,
-                hidden=(256 if has_many_classes else 128,) * preset.hidden_layers,
+                hidden=(width,) * preset.hidden_layers,
                 dropout=0.0 if shape.task == "regression" and preset is not presets.BAG else defaults.dropout,
                 optimizer=optimizer,
-                learning_rate={"muon": defaults.learning_rate, "adam": 0.003, "sgd": 0.03}[optimizer],
+                learning_rate={"muon": muon_rate, "adam": 0.003, "sgd": 0.03}[optimizer],
                 batch_size=batch_size,
                 epochs=epochs,
                 patience=max(3, math.ceil(epochs / 4)) if shape.folds > 1 else epochs,

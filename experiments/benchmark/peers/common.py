@@ -1,4 +1,4 @@
-"""What the peer scripts share. They import nothing of kerasmlp, so they can run in another environment."""
+"""What the peer scripts share. It imports nothing of kerasmlp, so they can run in another environment."""
 
 import gzip
 import json
