@@ -9,7 +9,7 @@ import sys
 
 import numpy as np
 import pytest
-from support import PROGRAM, wait_for_checkpoint
+from support import PROGRAM, run_python, wait_for_checkpoint
 
 import kerasmlp
 from kerasmlp.main import main
@@ -103,6 +103,42 @@ def test_mirrored_equals_one_device(hard_case, tmp_path):
     assert result.returncode == 0, result.stderr
     assert "mirrored on 2 CPU replicas" in result.stderr
     assert_same_run(tmp_path, reference)
+
+
+FIT_ON_TWO_CPUS = """
+import sys, keras, numpy as np, tensorflow as tf, kerasmlp
+tf.config.set_logical_device_configuration(
+    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
+)
+x = np.random.default_rng(0).normal(size=(206, 6)).astype("float32")
+y = x[:, :3].argmax(axis=1)
+
+def network(input_shape=(6,), outputs=3):
+    hidden = keras.layers.Dense(8, "tanh", kernel_regularizer="l2")
+    return keras.Sequential([keras.Input(input_shape), hidden, keras.layers.Dense(outputs)])
+
+results = []
+for fit in (kerasmlp.fit, keras.Model.fit):
+    keras.utils.set_random_seed(0)
+    with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"], tf.distribute.ReductionToOneDevice()).scope():
+        model = network()
+        model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True), metrics=["accuracy"])
+    history = fit(model, x, y, epochs=2, shuffle=False, verbose=0, validation_data=(x[:64], y[:64])).history
+    results.append([*model.get_weights(), history["val_loss"]])
+for ours, theirs in zip(*results):
+    np.testing.assert_allclose(ours, theirs, atol=1e-5)
+
+runs = [
+    kerasmlp.train(x, y, model=network, epochs=3, distribution_strategy=name, model_dir=f"{sys.argv[1]}/{name}")
+    for name in ("mirrored", "one_device")
+]
+np.testing.assert_allclose(runs[0].predict_proba(x), runs[1].predict_proba(x), atol=1e-3)
+print([run.metrics["replicas"] for run in runs])
+"""
+
+
+def test_fit_and_a_users_own_network_work_on_two_replicas(tmp_path):
+    assert run_python(FIT_ON_TWO_CPUS, tmp_path) == "[2, 1]\n"
 
 
 def test_two_workers_equal_one_device_and_only_the_chief_writes(table_case, start_workers, tmp_path):
