@@ -1,6 +1,6 @@
 """The networks: the linear model and Dense stacks, as Keras Sequential models that output logits.
 
-`network/train.py` compiles and fits them.
+`network/train.py` compiles and fits them, with a loss from `network/losses.py`. `training/loop.py` takes the steps.
 """
 
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ import numpy as np
 from kerasmlp.layers.bfloat16 import dense_layer
 from kerasmlp.layers.ensemble import EnsembleDense
 from kerasmlp.layers.noise import HashDropout
+from kerasmlp.settings.seeds import SeedStream
 
 
 def build_linear(input_shape: int | Sequence[int], outputs: int, **options: Any) -> keras.Sequential:
@@ -41,7 +42,7 @@ def build_mlp(
     preprocessing: Sequence[keras.Layer] = (),
     tuned_for_xla: bool = False,
     product_dtype: str = "float32",
-    initializer: str | None = None,
+    initializer: str = "lecun_uniform",
 ) -> keras.Sequential:
     """A multilayer perceptron: hidden Dense layers, and then `outputs` logits.
 
@@ -56,22 +57,24 @@ def build_mlp(
         tuned_for_xla: Use two layers that compute the same and are faster in the compiled loop: `HashDropout`, and
             an output layer that stores its kernel transposed.
         product_dtype: "bfloat16" works out the hidden layers' matrix products in that precision.
-        initializer: A Keras initializer's name for the kernels, in place of LeCun's uniform one.
+        initializer: The kernels' initializer, by its name in Keras.
 
     Example:
         >>> model = build_mlp((28, 28, 1), 10, hidden=[256, 128], dropout=0.1)
         >>> model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
     """
     shape = (input_shape,) if isinstance(input_shape, int) else tuple(input_shape)
-    seeds = None if seed is None else np.random.default_rng([seed, 2])
+    seeds = None if seed is None else np.random.default_rng([seed, SeedStream.INITIAL_WEIGHTS])
     dense = dense_layer(product_dtype)
     dropout_layer = HashDropout if tuned_for_xla else keras.layers.Dropout
 
     def next_seed() -> int | None:
         return None if seeds is None else int(seeds.integers(2**31))
 
-    def next_initializer() -> str | keras.Initializer:
-        return initializer or keras.initializers.LecunUniform(next_seed())
+    def next_initializer() -> keras.Initializer:
+        unseeded = keras.initializers.get(initializer)
+        config = unseeded.get_config()
+        return type(unseeded).from_config(config | {"seed": next_seed()}) if "seed" in config else unseeded
 
     layers = [keras.Input(shape, name="inputs")]
     if len(shape) != 1:
@@ -83,7 +86,9 @@ def build_mlp(
             layers.append(dropout_layer(dropout, seed=next_seed(), name=f"dropout_{number}"))
     if tuned_for_xla:
         # A kernel of a few long rows suits a CPU's vector instructions better than one of many short rows.
-        output = keras.layers.EinsumDense("bi,oi->bo", outputs, None, "o", next_initializer(), name="output")
+        output = keras.layers.EinsumDense(
+            "bi,oi->bo", output_shape=outputs, bias_axes="o", kernel_initializer=next_initializer(), name="output"
+        )
     else:
         output = keras.layers.Dense(outputs, kernel_initializer=next_initializer(), name="output")
     return keras.Sequential([*layers, output], name="network")

@@ -25,6 +25,13 @@ def test_builders_give_sequential_models_for_stock_fit():
     assert losses[-1] < losses[0] / 2
 
 
+@pytest.mark.parametrize("options", [{}, {"initializer": "he_normal"}])
+def test_a_builders_seed_fixes_its_weights(options):
+    first, again, other = (kerasmlp.build_mlp(5, 2, [4], seed=seed, **options).get_weights() for seed in (1, 1, 2))
+    np.testing.assert_equal(again, first)
+    assert (other[0] != first[0]).all()
+
+
 def test_training_on_arrays_leaves_no_trace_but_its_folder(tmp_path, capsys):
     def global_state():
         handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]

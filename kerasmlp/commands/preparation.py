@@ -93,10 +93,10 @@ def define(config: Config, dataset: Dataset, own_model: Any = None) -> PreparedR
     initial_model = open_finished(config.init_from).read_model_to_train_on() if config.init_from else None
     if initial_model:
         recipe = _continuing(recipe, initial_model, config)
-    given, filled = identity(config), filled_in(config, recipe, shape)
+    explicit_flags, filled = identity(config), filled_in(config, recipe, shape)
     folder = open_folder(config.model_dir) if config.model_dir else None
     if folder:
-        require_own_folder(folder, given, identity(filled), dataset)
+        require_same_run(folder, explicit_flags, identity(filled), dataset)
     if folder and folder.holds_a_run:
         stored = folder.read_definition().settings
         values: dict[str, Any] = {flag[2:]: value for flag, value in stored.items() if flag.startswith("--")}
@@ -115,7 +115,7 @@ def define(config: Config, dataset: Dataset, own_model: Any = None) -> PreparedR
     else:
         sizes = {preset.preset: network_size(data, preset) for preset in recipe.presets}
     schema = dataset.schema if backbone else data.predictor.schema
-    definition = Definition(dataset.fingerprint, given, identity(filled) | checksum, recipe, schema)
+    definition = Definition(dataset.fingerprint, explicit_flags, identity(filled) | checksum, recipe, schema)
     return PreparedRun(filled, definition, dataset, shape, data, sizes, own_network, backbone)
 
 
@@ -136,7 +136,9 @@ def connect(config: Config) -> "Cluster":
     return strategies.connect(config)
 
 
-def require_own_folder(folder: RunFolder, given: dict[str, str], settings: dict[str, str], dataset: Dataset) -> None:
+def require_same_run(
+    folder: RunFolder, explicit_flags: dict[str, str], settings: dict[str, str], dataset: Dataset
+) -> None:
     """Pass only if the folder is new, is empty, or holds the run that has these settings and this data."""
     if not folder.holds_a_run:
         if folder.path.is_file():
@@ -146,7 +148,7 @@ def require_own_folder(folder: RunFolder, given: dict[str, str], settings: dict[
         return
     stored = folder.read_definition()
     # A setting that neither command gave is left out, since its default may have changed with the release.
-    flags = [] if given == stored.given else list(given | stored.given)
+    flags = [] if explicit_flags == stored.given else list(explicit_flags | stored.given)
     if MODEL_CHECKSUM in settings:
         flags.append(MODEL_CHECKSUM)
     here = {flag: settings[flag] for flag in flags if flag in settings}
@@ -181,7 +183,7 @@ def _inheriting(config: Config, earlier_run: RunFolder, given: Given | None) -> 
     names = [name for name in INHERITED if config.train_data and getattr(config, name) is None]
     if given and isinstance(given.train, tuple):
         # Features and labels that are given apart have no columns to name.
-        names = ["effort"]
+        names = [name for name in names if name == "effort"]
     # The default model is the MLP, so "mlp" alone cannot be told from a setting that was left open.
     model = "linear" if earlier.model == "linear" and not config.hidden else config.model
     return replace(config, model=model, **{name: getattr(earlier, name) for name in names})

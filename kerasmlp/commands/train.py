@@ -71,7 +71,7 @@ def train_in_folder(run: PreparedRun, callbacks: Sequence[Any] = (), is_trial: b
             # Another run may have come and gone before the lock was taken.
             folder = open_folder(folder.path)
         if folder and cluster.is_chief:
-            preparation.require_own_folder(folder, run.definition.given, run.definition.settings, run.dataset)
+            preparation.require_same_run(folder, run.definition.given, run.definition.settings, run.dataset)
         if folder and folder.is_complete:
             _require_agreement(cluster, run, "the finished run")
             note("This run has already finished.")

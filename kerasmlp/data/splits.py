@@ -13,6 +13,7 @@ from kerasmlp.errors import UserError
 from kerasmlp.predictor.rows import Rows
 from kerasmlp.settings.config import Config
 from kerasmlp.settings.defaults import VALIDATION_SPLIT, count_folds
+from kerasmlp.settings.seeds import SeedStream
 
 # Besides the folds 0, 1 and so on, a row may be in one of these.
 ALWAYS_TRAINED = -1
@@ -79,7 +80,8 @@ def split(rows: Rows, hashes: np.ndarray, config: Config, has_test_data: bool) -
     targets = rows.read_targets()
     units = _units(rows, hashes)
     strata = targets if schema.classes else quantile_strata(targets)
-    random = np.random.default_rng([config.seed if config.split_seed is None else config.split_seed, 1])
+    seed = config.seed if config.split_seed is None else config.split_seed
+    random = np.random.default_rng([seed, SeedStream.SPLITS])
     test_share = _share(config.test_split, TEST_SPLIT, has_test_data)
     validation_share = _share(config.validation_split, VALIDATION_SPLIT, bool(config.validation_data))
 

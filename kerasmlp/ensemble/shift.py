@@ -19,6 +19,7 @@ from kerasmlp.predictor.encoders.numbers import TIME_MODES
 from kerasmlp.predictor.predictor import Predictor
 from kerasmlp.predictor.rows import sample_of
 from kerasmlp.predictor.scores import Outcomes, clearly_better
+from kerasmlp.settings.seeds import SeedStream
 
 # The share of the rows that a probe holds out as later or as unseen, and the share that it holds out at random.
 SHIFTED_SHARE = 0.25
@@ -66,7 +67,7 @@ def find_probes(data: TrainingData) -> list[Probe]:
     """A probe for each column that may make random rows too easy: a date, or a subject that repeats."""
     trained = data.trained_positions
     rows = data.rows[trained]
-    random = np.random.default_rng([data.recipe.seed, 4])
+    random = np.random.default_rng([data.recipe.seed, SeedStream.PROBES])
     probes = []
     for structure in find_structure(rows):
         values = rows.values[rows.index, structure.position]

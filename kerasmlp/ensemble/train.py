@@ -1,4 +1,10 @@
-"""Train every preset on every fold, blend and calibrate the members, and score them out of fold. It needs no folder."""
+"""Train every preset on every fold, blend and calibrate the members, and score them out of fold. It needs no folder.
+
+- A *preset* is one set of hyperparameters, and a *recipe* is all the presets of a run.
+- A *member* is the network of one preset for one fold. A preset's members train together, as one Keras model.
+- The *head* turns the members' mean output into calibrated logits or a prediction.
+- A *probe* is a quick extra fit that checks for distribution shift. metrics.json has their scores under "transfer".
+"""
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
@@ -8,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from kerasmlp.data.splits import TEST
+from kerasmlp.data.splits import ALWAYS_TRAINED, TEST
 from kerasmlp.ensemble import shift
 from kerasmlp.ensemble.blending import blend_shares
 from kerasmlp.ensemble.threads import side_by_side
@@ -86,32 +92,34 @@ def _blended(data: TrainingData, networks: dict[str, TrainedNetwork]) -> Predict
     if data.splits.count:
         held_out = {preset: predict_held_out(data, network.members) for preset, network in networks.items()}
         rows, loss = next(iter(held_out.values())), data.recipe.presets[0].loss
-        raws = {preset: own.raw for preset, own in held_out.items()}
+        raws = {preset: predicted.raw for preset, predicted in held_out.items()}
         shares = blend_shares(raws, lambda raw: monitored_loss(head, loss, rows._replace(raw=raw)))
         blend = np.sum([raws[preset] * share for preset, share in shares.items()], axis=0)
         head = head.calibrated(blend, rows.targets, rows.weights)
     members = []
     for preset, share in shares.items():
-        own = networks[preset].members
-        members += [replace(member, share=share / len(own)) for member in own]
+        fold_members = networks[preset].members
+        members += [replace(member, share=share / len(fold_members)) for member in fold_members]
     return replace(data.predictor, head=head, members=tuple(members))
 
 
 def _out_of_fold(data: TrainingData, predictor: Predictor, context: TrainingContext) -> Outcomes:
     """Each validation row's outcome, in the rows' order, from the members that never saw it."""
     positions = [data.splits.validation(fold) for fold in range(data.splits.count)]
-    tasks = [partial(predictor.of_fold(fold).outcomes, data.rows[own]) for fold, own in enumerate(positions)]
+    tasks = [partial(predictor.of_fold(fold).outcomes, data.rows[held]) for fold, held in enumerate(positions)]
     return Outcomes.join(side_by_side(tasks, context.cancelled))[np.argsort(np.concatenate(positions))]
 
 
 def _with_intervals(data: TrainingData, predictor: Predictor, out_of_fold: Outcomes) -> Predictor:
+    """The predictor with what its prediction intervals need, fitted to the errors of a sample of the rows."""
     rows, folds = data.rows, data.splits.folds
     sample = sample_of(np.flatnonzero((folds != TEST) & (rows.read_weights() > 0)), intervals.MAX_ROWS)
+    # The first fold's member needs both rows that it trained on and rows that it did not.
     if not 0 < np.count_nonzero(folds[sample] == 0) < len(sample):
         return predictor
     errors = np.full(len(rows), np.nan)
     errors[data.splits.validated] = np.sqrt(out_of_fold.losses)
-    never_held_out = sample[folds[sample] < 0]
+    never_held_out = sample[folds[sample] == ALWAYS_TRAINED]
     if len(never_held_out):
         errors[never_held_out] = np.sqrt(predictor.outcomes(rows[never_held_out]).losses)
     return intervals.with_intervals(predictor, rows[sample], folds[sample], errors[sample])

@@ -140,9 +140,9 @@ class TrainingData:
         limit = min(MAX_VALIDATION_OUTPUTS // self.predictor.head.width, MAX_VALIDATION_BYTES // self.rows.row_bytes)
         return sample_of(positions, min(MAX_VALIDATION_ROWS, max(MIN_VALIDATION_SAMPLE, limit)))
 
-    def _read(self, places: np.ndarray) -> Data:
-        """(x, y) for the rows at some places in the store."""
-        rows = self.rows[self.trained_positions[places % len(self.trained_positions)]]
+    def _read(self, indices: np.ndarray) -> Data:
+        """(x, y) for the rows at some indices in the store."""
+        rows = self.rows[self.trained_positions[indices % len(self.trained_positions)]]
         y = self.predictor.head.training_targets(rows.read_targets())
         if self.projection and self.is_projected_beforehand:
             return project(rows, self.pixel_encoder, self.projection), y

@@ -22,6 +22,7 @@ from kerasmlp.predictor.predictor import Predictor
 from kerasmlp.predictor.reparameterization import FeatureScales, Reparameterization, Whitening
 from kerasmlp.predictor.rows import Rows
 from kerasmlp.settings.hyperparameters import Hyperparameters
+from kerasmlp.settings.seeds import SeedStream
 
 MAX_WHITENED_FEATURES = 2048
 # The covariance comes from as many rows as this many multiply-adds allow.
@@ -105,7 +106,7 @@ def _member_data(data: TrainingData, hyperparameters: Hyperparameters, fold: Fol
         raw_spread=head.raw_spread,
         first_layer_units=hyperparameters.hidden[0] if hyperparameters.hidden else head.width,
         time_mode=fold.time_mode,
-        random=np.random.default_rng([fold.seed, 2]),
+        random=np.random.default_rng([fold.seed, SeedStream.INITIAL_WEIGHTS]),
     )
 
 

@@ -55,8 +55,8 @@ class SymbolicOps(Ops):
         return part.model(inputs)
 
     def activate(self, activation: str, values: Tensor) -> Tensor:
-        # These are the functions that Dense layers train with. Those of `keras.ops` have other defaults.
-        return keras.activations.get(activation)(values)
+        # This is the function that a Dense layer trains with. Those of `keras.ops` have other defaults.
+        return values if activation == "linear" else keras.layers.Activation(activation)(values)
 
 
 def _applied(layer: keras.Layer, inputs: Tensor, *weights: np.ndarray) -> Tensor:
@@ -223,6 +223,8 @@ def _compile(model: keras.Model, task: str, regression_loss: str | None) -> None
             loss = keras.losses.mean_squared_error
         metric = keras.metrics.RootMeanSquaredError("rmse")
     model.compile(keras.optimizers.SGD(**FINE_TUNING), loss, metrics=[metric])
+    # Keras warns when it loads an optimizer that was saved unbuilt.
+    model.optimizer.build(model.trainable_variables)
 
 
 def load_keras(path: Path, custom_objects: CustomObjects | None = None) -> keras.Model:

@@ -59,9 +59,15 @@ def borrowed(key: tuple | None, make: Callable[[], keras.Model]) -> Iterator[ker
         model = _idle.pop(key, None)
     if model is None:
         model = make()
-    yield model
-    if key is not None and model.count_params() <= MAX_PARAMETERS:
-        with _lock:
-            _idle[key] = model
-            if len(_idle) > MAX_MODELS:
-                del _idle[next(iter(_idle))]
+    try:
+        yield model
+    finally:
+        if key is not None and model.count_params() <= MAX_PARAMETERS:
+            _keep(key, model)
+
+
+def _keep(key: tuple, model: keras.Model) -> None:
+    with _lock:
+        _idle[key] = model
+        if len(_idle) > MAX_MODELS:
+            del _idle[next(iter(_idle))]

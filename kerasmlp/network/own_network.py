@@ -97,8 +97,8 @@ class OwnNetwork:
         rows = self.data.rows[positions]
         mean_weight = rows.read_weights().mean()
 
-        def read(places: np.ndarray) -> Data:
-            some = rows[places]
+        def read(indices: np.ndarray) -> Data:
+            some = rows[indices]
             x, y = self._inputs(some, training), self.outputs.training_targets(some.read_targets())
             return (x, y) if rows.weights is None else (x, y, (some.read_weights() / mean_weight).astype(np.float32))
 
@@ -184,8 +184,17 @@ def _input_shape_of(model: keras.Model, encoded_shape: tuple[int, ...]) -> tuple
 def _begins_with_scaling(model: keras.Model) -> bool:
     for layer in _innermost_layers(model):
         if not isinstance(layer, SHAPING_LAYERS) and not type(layer).__name__.startswith("Random"):
-            return isinstance(layer, keras.layers.Rescaling | keras.layers.Normalization)
+            return isinstance(layer, keras.layers.Rescaling) or _is_adapted_normalization(layer)
     return False
+
+
+def _is_adapted_normalization(layer: keras.Layer) -> bool:
+    """A `Normalization` that has been given no mean and variance passes its input on as it is."""
+    if not isinstance(layer, keras.layers.Normalization):
+        return False
+    if layer.input_mean is not None:
+        return True
+    return layer.built and bool(np.any(layer.adapt_mean.numpy() != 0) or np.any(layer.adapt_variance.numpy() != 1))
 
 
 def _innermost_layers(model: keras.Model) -> Iterator[keras.Layer]:
@@ -218,9 +227,10 @@ def _weights_by_role(model: keras.Model) -> dict[str, keras.Variable]:
     """The trainable weights under names that tell `optimizer_for` the hidden Dense kernels, and what to decay."""
     layers = _innermost_layers(model)
     hidden = [id(layer.kernel) for layer in layers if isinstance(layer, keras.layers.Dense)][:-1]
+    # The numbers start at 2, since "hidden_1" stands for a built-in network's first layer, which has its own rules.
     return {
-        f"{'hidden' if id(weight) in hidden else 'other'}_{index + 2}/{weight.name}": weight
-        for index, weight in enumerate(model.trainable_weights)
+        f"{'hidden' if id(weight) in hidden else 'other'}_{number}/{weight.name}": weight
+        for number, weight in enumerate(model.trainable_weights, 2)
     }
 
 
@@ -257,4 +267,7 @@ class OwnVariables:
         groups = {"model": self.model.variables, "optimizer": self.model.optimizer.variables}
         if with_metrics:
             groups["metrics"] = self.model.metrics_variables
-        return {f"{group}/{index}": each for group, own in groups.items() for index, each in enumerate(own)}
+        named: dict[str, keras.Variable] = {}
+        for group, variables in groups.items():
+            named |= {f"{group}/{index}": variable for index, variable in enumerate(variables)}
+        return named

@@ -59,11 +59,12 @@ def blaming_the_users_code(what: str) -> Iterator[None]:
         raise
     except Exception as error:
         package = str(Path(__file__).parents[1])
-        frames = traceback.extract_tb(error.__traceback__)
-        own = [
-            each for each in frames if not re.search("site-packages|^<", each.filename) and package not in each.filename
+        users_frames = [
+            frame
+            for frame in traceback.extract_tb(error.__traceback__)
+            if not re.search("site-packages|^<", frame.filename) and package not in frame.filename
         ]
-        place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
+        place = f" ({Path(users_frames[-1].filename).name}, line {users_frames[-1].lineno})" if users_frames else ""
         # Keras marks parts of its messages in bold, and follows them with a list of the call's arguments.
         message = " ".join(re.sub(r"\x1b\[\d+m", "", str(error)).partition("Arguments received")[0].split())
         raise UserError(f"{what}{place}: {type(error).__name__}: {message[:400]}") from error

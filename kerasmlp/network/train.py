@@ -1,4 +1,7 @@
-"""Build a Keras model, compile it and fit it. Every network of every run is trained here."""
+"""Build a Keras model, compile it and fit it. Every built-in network is trained here.
+
+A user's own model is built and compiled in `own_network.py`, and then shares `fit_with_callbacks`.
+"""
 
 import threading
 import time
@@ -74,6 +77,7 @@ def train_network(
 
         key = model_cache.key_of(hyperparameters, steps, strategy, initial, data)
         with model_cache.borrowed(None if context.user_callbacks else key, compiled_model) as model:
+            # This traces the loop and has XLA compile it, so that no epoch's time includes that. `fit` reuses the loop.
             with _tracing:
                 runner = EpochRunner(model, batches, training=True, epochs=hyperparameters.epochs)
             runner.warm_up()

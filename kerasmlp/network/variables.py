@@ -15,6 +15,7 @@ from kerasmlp.network import layers_for
 from kerasmlp.network.initialization import InitialMember
 from kerasmlp.predictor.ops import Arrays
 from kerasmlp.runs.checkpoints import NetworkState
+from kerasmlp.settings.seeds import SeedStream
 
 # What Keras's optimizers keep for each weight.
 SLOTS = ("momentum", "velocity", "average")
@@ -64,8 +65,10 @@ class ModelVariables:
         for key in self.per_weight:
             slot, name = key.split("/", 1)
             is_zero = slot in ("momentum", "velocity")
-            self._write(key, np.zeros(self.shapes[name]) if is_zero else np.stack([own[name] for own in of_members]))
-        seeds = np.random.default_rng([seed, 5]).integers(2**31, size=len(self.seed_states))
+            self._write(
+                key, np.zeros(self.shapes[name]) if is_zero else np.stack([weights[name] for weights in of_members])
+            )
+        seeds = np.random.default_rng([seed, SeedStream.NOISE]).integers(2**31, size=len(self.seed_states))
         for state, own_seed in zip(self.seed_states, seeds, strict=True):
             state.assign([own_seed, 0])
 

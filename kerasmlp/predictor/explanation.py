@@ -128,7 +128,7 @@ def _coalition_outputs(
     """The member's raw outputs, (rows, coalitions), and where the rows differ from the typical one, (rows, columns)."""
     first_layer, *later_layers = member.dense_network.layers
     with np.errstate(over="ignore", invalid="ignore"):
-        usual, own = encode(NUMPY, member.transforms, typical), encode(NUMPY, member.transforms, inputs)
+        usual, actual = encode(NUMPY, member.transforms, typical), encode(NUMPY, member.transforms, inputs)
     schema, rows = predictor.schema, len(readout)
 
     # What each column adds to the first layer's sums, and to the output, beyond what the typical row's does.
@@ -136,13 +136,13 @@ def _coalition_outputs(
     added_to_output = np.zeros((rows, schema.width), np.float32)
     pairs = zip(predictor.encoders, member.transforms, strict=True)
     owners = np.hstack([block.columns for encoder, transform in pairs for block in encoder.feature_blocks(transform)])
-    change = own.features[0] - usual.features[0]
+    change = actual.features[0] - usual.features[0]
     for column in np.unique(owners):
         added[:, column] += change[:, owners == column] @ first_layer.kernel[owners == column]
     # Each text column has one bag and one feature, and those features come last.
-    for column, bag, usual_bag in zip(owners[len(owners) - len(own.bags) :], own.bags, usual.bags, strict=True):
+    for column, bag, usual_bag in zip(owners[len(owners) - len(actual.bags) :], actual.bags, usual.bags, strict=True):
         added[:, column] += bag - usual_bag
-    for trend, usual_trend in zip(own.trends, usual.trends, strict=True):
+    for trend, usual_trend in zip(actual.trends, usual.trends, strict=True):
         time_column = [column.name for column in schema.columns].index(schema.time or "")
         added_to_output[:, time_column] = (trend - usual_trend)[:, 0]
 

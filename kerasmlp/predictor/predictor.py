@@ -146,5 +146,5 @@ def feature_schema(pictures: Schema, features: int) -> Schema:
 def note_drift(drift_counts: DriftCounts) -> None:
     """Tell the user, in a line for each way, of the values that were unlike all training rows."""
     for way in dict.fromkeys(way for way, _ in drift_counts):
-        counts = [f"{count:,} in {column}" for (own, column), count in drift_counts.most_common() if own == way]
+        counts = [f"{count:,} in {column}" for (its_way, column), count in drift_counts.most_common() if its_way == way]
         note(f"{way}: {listing(counts)}.")

@@ -112,8 +112,8 @@ class RunFolder(Folder):
     def archives(self) -> tuple[Path, ...]:
         config = self.read_config()
         parts = {NETWORK_FILE: config.has_own_model, BACKBONE_FILE: config.backbone}
-        own = [self.path / name for name, is_used in parts.items() if is_used]
-        return self.splits_file, self.model_file, self.keras_file, self.held_out_file, *own
+        keras_files = [self.path / name for name, is_used in parts.items() if is_used]
+        return self.splits_file, self.model_file, self.keras_file, self.held_out_file, *keras_files
 
     def read_definition(self) -> Definition:
         return definition_from(read_json(self.data_file))
@@ -130,7 +130,7 @@ class RunFolder(Folder):
     def read_held_out(self) -> dict[str, Outcomes]:
         arrays = read_arrays(self.held_out_file)
         stored = {split: under(split, arrays) for split in ("validation", "test")}
-        return {split: Outcomes(**to_fields(own, HELD_OUT_KEYS)) for split, own in stored.items() if own}
+        return {split: Outcomes(**to_fields(arrays, HELD_OUT_KEYS)) for split, arrays in stored.items() if arrays}
 
     def read_dataset(self, config: Config, given: Given | None = None) -> Dataset:
         """Read the data from where `config` or `given` says, with the stored schema and the stored splits."""

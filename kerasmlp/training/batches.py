@@ -12,8 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kerasmlp.settings.seeds import SeedStream
+
 # (x,), (x, y) or (x, y, sample_weight), as `train_step` takes it. Each may be an array, or a list or dict of arrays.
 Data = Any
+# A shard is the rows that are on the device at one time. In a run, --slab_mb sets its size.
 DEFAULT_SHARD_BYTES = 1024 * 10**6
 # TensorFlow takes an array without copying it if its address is a multiple of this.
 ALIGNMENT = 64
@@ -24,12 +27,13 @@ class Steps(NamedTuple):
 
     data: Data
     # Positions in `data`, of shape (steps, batch), or (steps, members, batch) for an ensemble.
-    rows: np.ndarray
-    # Sample weights of the same shape, where they are not part of `data`.
-    weights: np.ndarray | None = None
+    indices: np.ndarray
+    # Of the same shape, where they are not part of `data`.
+    sample_weights: np.ndarray | None = None
 
     def first(self, count: int) -> "Steps":
-        return Steps(self.data, self.rows[:count], None if self.weights is None else self.weights[:count])
+        sample_weights = None if self.sample_weights is None else self.sample_weights[:count]
+        return Steps(self.data, self.indices[:count], sample_weights)
 
 
 class OddBatch(NamedTuple):
@@ -91,17 +95,19 @@ class StoredBatches(Batches):
         self.steps_per_shard = shard_bytes // step_bytes if self.is_sharded else steps_per_epoch
         self.sample = map_arrays(lambda row: np.broadcast_to(row[0], (*step_shape, *row.shape[1:])), store.sample)
 
-    def calls(self, rows: np.ndarray, weights: np.ndarray | None, first_step: int, length: int) -> Iterator[Steps]:
-        """Cut an epoch's `rows` and `weights` into calls of `length` steps, each with the data that it needs."""
-        for step in range(first_step, len(rows), length):
-            own_rows = rows[step : step + length]
-            own_weights = None if weights is None else weights[step : step + length]
+    def calls(
+        self, indices: np.ndarray, sample_weights: np.ndarray | None, first_step: int, length: int
+    ) -> Iterator[Steps]:
+        """Cut an epoch's `indices` and `sample_weights` into calls of `length` steps, each with the data it needs."""
+        for step in range(first_step, len(indices), length):
+            call_indices = indices[step : step + length]
+            call_weights = None if sample_weights is None else sample_weights[step : step + length]
             if self.is_sharded:
                 # The last shard is filled up with repeats, since another size would be compiled anew.
-                shard = map_arrays(aligned, self.store.read(np.resize(own_rows, length * rows[0].size)))
-                yield Steps(shard, np.arange(own_rows.size).reshape(own_rows.shape), own_weights)
+                shard = map_arrays(aligned, self.store.read(np.resize(call_indices, length * indices[0].size)))
+                yield Steps(shard, np.arange(call_indices.size).reshape(call_indices.shape), call_weights)
             else:
-                yield Steps(self.store.all_rows, own_rows, own_weights)
+                yield Steps(self.store.all_rows, call_indices, call_weights)
 
 
 class PlainBatches(StoredBatches):
@@ -124,8 +130,8 @@ class PlainBatches(StoredBatches):
         count, (batch_size,) = self.store.count, self.step_shape
         order = np.arange(count) if self.seed is None else permutation(count, self.seed, number)
         full_steps = count // batch_size
-        rows, left_over = np.split(order, [full_steps * batch_size])
-        yield from self.calls(rows.reshape(full_steps, batch_size), None, first_step, steps_per_call)
+        indices, left_over = np.split(order, [full_steps * batch_size])
+        yield from self.calls(indices.reshape(full_steps, batch_size), None, first_step, steps_per_call)
         if len(left_over) and first_step <= full_steps:
             yield OddBatch(self.store.read(left_over))
 
@@ -133,7 +139,7 @@ class PlainBatches(StoredBatches):
 class MemberBatches(StoredBatches):
     """Batches of one shape for members that each train on rows of their own, as the folds of an ensemble do.
 
-    Each member sees each of its rows once an epoch. Its rows are spread evenly over the steps, and the places that
+    Each member sees each of its rows once an epoch. Its rows are spread evenly over the steps, and the slots that
     are left get a sample weight of 0. So no batch is short, and members of unequal size take the same steps.
 
     Args:
@@ -143,7 +149,7 @@ class MemberBatches(StoredBatches):
         sample_weight: A weight for each row of the store.
         batch_size: The most rows that a member has in a step.
         has_member_axis: Whether the model takes inputs of shape (members, batch, ...). If not, there is one member.
-        replicas: Batches are widened, with places of no weight, until so many replicas can share them equally.
+        replicas: Batches are widened, with slots of no weight, until so many replicas can share them equally.
         shard_bytes: The most bytes of rows that may be on the device at one time.
     """
 
@@ -164,31 +170,31 @@ class MemberBatches(StoredBatches):
         self.sample = (*self.sample, np.ones(step_shape, np.float32))
         self.member_rows = member_rows
         self.seeds = seeds
-        # For each member: which of an epoch's (steps, width) places its rows take, and those rows' weights.
-        self.places = []
+        # For each member: which of an epoch's (steps, width) slots its rows take, and those rows' weights.
+        self.slots = []
         self.member_weights = []
-        for own_rows in member_rows:
-            rows_in_step = np.diff(np.arange(self.steps_per_epoch + 1) * len(own_rows) // self.steps_per_epoch)
+        for positions in member_rows:
+            rows_in_step = np.diff(np.arange(self.steps_per_epoch + 1) * len(positions) // self.steps_per_epoch)
             is_taken = np.arange(width) < rows_in_step[:, None]
-            self.places.append(is_taken)
-            # Keras divides the loss by the number of places, taken or not. This makes it the rows' weighted mean.
-            weights = sample_weight[own_rows]
+            self.slots.append(is_taken)
+            # Keras divides the loss by the number of slots, taken or not. This makes it the rows' weighted mean.
+            weights = sample_weight[positions]
             self.member_weights.append((weights * (is_taken.size / weights.sum())).astype(np.float32))
 
     def epoch(self, number: int, first_step: int, steps_per_call: int) -> Iterator[Steps | OddBatch]:
-        rows = np.zeros((self.steps_per_epoch, len(self.member_rows), self.step_shape[-1]), np.int32)
-        weights = np.zeros(rows.shape, np.float32)
-        for member, is_taken in enumerate(self.places):
+        indices = np.zeros((self.steps_per_epoch, len(self.member_rows), self.step_shape[-1]), np.int32)
+        weights = np.zeros(indices.shape, np.float32)
+        for member, is_taken in enumerate(self.slots):
             order = permutation(len(self.member_rows[member]), self.seeds[member], number)
-            rows[:, member][is_taken] = self.member_rows[member][order]
+            indices[:, member][is_taken] = self.member_rows[member][order]
             weights[:, member][is_taken] = self.member_weights[member][order]
         shape = (self.steps_per_epoch, *self.step_shape)
-        return self.calls(rows.reshape(shape), weights.reshape(shape), first_step, steps_per_call)
+        return self.calls(indices.reshape(shape), weights.reshape(shape), first_step, steps_per_call)
 
 
 def permutation(count: int, seed: int, epoch: int) -> np.ndarray:
     """An epoch's order depends on nothing but the seed and the epoch, so a resumed run needs no generator's state."""
-    return np.random.default_rng([seed, 3, epoch + 1]).permutation(count)
+    return np.random.default_rng([seed, SeedStream.ORDER, epoch + 1]).permutation(count)
 
 
 def aligned(array: np.ndarray) -> np.ndarray:

@@ -14,7 +14,8 @@ from kerasmlp.training.replicas import ReplicaLoop
 # Compiling with XLA takes about as long as it then saves in this many steps.
 MIN_STEPS_FOR_XLA = 1000
 
-# A model's loops, by the function that Keras has for the same step. `compile` discards that function, and these go too.
+# Traced loops, keyed by the model's `train_function` or `test_function`. `Model.compile` discards those functions, so
+# compiling a model again drops its loops.
 _loops: weakref.WeakKeyDictionary[Callable, dict[tuple, Loop | ReplicaLoop]] = weakref.WeakKeyDictionary()
 
 
@@ -38,10 +39,10 @@ class EpochRunner:
         build(model, batches.sample)
         self.steps_per_call = 1 if step_by_step else steps_per_call(model, batches)
         steps = epochs * (batches.steps_per_epoch or MIN_STEPS_FOR_XLA)
-        self.loop = self._loop(worth_compiling=model.jit_compile or steps >= MIN_STEPS_FOR_XLA)
+        self.loop = self._loop(worth_xla=model.jit_compile or steps >= MIN_STEPS_FOR_XLA)
         # The data that is on the device, and what it has become there.
         self.data: Data = None
-        self.placed: Any = None
+        self.device_data: Any = None
 
     def run(self, epoch: int, callbacks: keras.callbacks.CallbackList, first_step: int = 0) -> Logs:
         """Run one epoch and return its logs. As under `steps_per_execution`, the batch hooks come once a call."""
@@ -57,8 +58,8 @@ class EpochRunner:
                 logs = self.loop.run_one(part.data)
                 step += 1
             else:
-                logs = self.loop.run(self._place(part), part, self.steps_per_call)
-                step += len(part.rows)
+                logs = self.loop.run(self._on_device(part), part, self.steps_per_call)
+                step += len(part.indices)
             # Reading the logs also waits for the device, so an epoch is over when this loop ends.
             logs = {name: value.numpy().tolist() for name, value in (logs or self.model.get_metrics_result()).items()}
             after(step - 1, logs)
@@ -70,16 +71,16 @@ class EpochRunner:
         """Compile the loop ahead of the first epoch. It may take steps, so set the model's state afterwards."""
         first = next(self.batches.epoch(0, 0, self.steps_per_call))
         if isinstance(first, Steps):
-            self.loop.warm_up(self._place(first), first, self.steps_per_call)
+            self.loop.warm_up(self._on_device(first), first, self.steps_per_call)
 
-    def _place(self, steps: Steps) -> Any:
+    def _on_device(self, steps: Steps) -> Any:
         if steps.data is not self.data:
             # The last shard must leave the device before the next one arrives.
-            self.placed = None
-            self.data, self.placed = steps.data, self.loop.place(steps.data)
-        return self.placed
+            self.device_data = None
+            self.data, self.device_data = steps.data, self.loop.to_device(steps.data)
+        return self.device_data
 
-    def _loop(self, worth_compiling: bool) -> Loop | ReplicaLoop:
+    def _loop(self, worth_xla: bool) -> Loop | ReplicaLoop:
         """The loop of an earlier fit on batches of this form, if there was one, since tracing takes time."""
         model, batches = self.model, self.batches
         if self.training:
@@ -89,12 +90,12 @@ class EpochRunner:
             model.make_test_function()
             method, loops = "test_step", _loops.setdefault(model.test_function, {})
         form = repr(map_arrays(lambda array: (array.shape, array.dtype), batches.sample))
-        key = (form, worth_compiling)
+        key = (form, worth_xla)
         if key not in loops:
             if model.distribute_strategy.num_replicas_in_sync > 1:
                 loops[key] = ReplicaLoop(model, method, batches)
             else:
-                loops[key] = Loop(model, method, batches, worth_compiling)
+                loops[key] = Loop(model, method, batches, worth_xla)
         return loops[key]
 
 

@@ -34,20 +34,20 @@ class ReplicaLoop:
         self.index = self._variable_like(np.zeros((), np.int64))
         self.run_steps = tf.function(self._run_steps, autograph=False)
 
-    def place(self, data: Data) -> list[tf.Variable]:
+    def to_device(self, data: Data) -> list[tf.Variable]:
         """Copy the arrays to every replica."""
         self.data = self._assigned(self.data, tf.nest.flatten(data))
         return self.data
 
-    def run(self, placed: list[tf.Variable], steps: Steps, steps_per_call: int) -> Logs:
+    def run(self, device_data: list[tf.Variable], steps: Steps, steps_per_call: int) -> Logs:
         self.order = self._assigned(self.order, order_of(steps, steps_per_call))
         self.index.assign(0, read_value=False)
-        self.run_steps(np.array(len(steps.rows), np.int32))
+        self.run_steps(np.array(len(steps.indices), np.int32))
         return {}
 
-    def warm_up(self, placed: list[tf.Variable], steps: Steps, steps_per_call: int) -> None:
+    def warm_up(self, device_data: list[tf.Variable], steps: Steps, steps_per_call: int) -> None:
         """Compile now, so that no epoch's time includes it. This takes a step."""
-        self.run(placed, steps.first(1), steps_per_call)
+        self.run(device_data, steps.first(1), steps_per_call)
 
     def run_one(self, batch: Data) -> Logs:
         """Take one step on a batch of any size. Keras's own function shares it out among the replicas."""
@@ -69,11 +69,11 @@ class ReplicaLoop:
     def _replica_step(self) -> None:
         context = tf.distribute.get_replica_context()
         size = self.order[0].shape[-1] // context.num_replicas_in_sync
-        own_places = context.replica_id_in_sync_group * size + tf.range(size)
-        rows, *weights = (
-            tf.gather(tf.gather(part.read_value(), self.index), own_places, axis=-1) for part in self.order
+        replica_slots = context.replica_id_in_sync_group * size + tf.range(size)
+        indices, *sample_weights = (
+            tf.gather(tf.gather(part.read_value(), self.index), replica_slots, axis=-1) for part in self.order
         )
-        batch = [*(tf.gather(values.read_value(), rows) for values in self.data), *weights]
+        batch = [*(tf.gather(values.read_value(), indices) for values in self.data), *sample_weights]
         batch = [tf.cast(values, dtype) for values, dtype in zip(batch, self.dtypes, strict=True)]
         getattr(self.model, self.method)(tf.nest.pack_sequence_as(self.structure, batch))
         self.index.assign_add(1, read_value=False)

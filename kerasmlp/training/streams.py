@@ -60,10 +60,10 @@ class StreamBatches(Batches):
                 yield from map(OddBatch, run)
                 continue
             while shard := list(itertools.islice(run, length)):
-                rows = np.arange(len(shard) * self.step_shape[0]).reshape(len(shard), -1)
+                indices = np.arange(len(shard) * self.step_shape[0]).reshape(len(shard), -1)
                 # A short shard is filled up with repeats, since another size would be compiled anew.
                 shard += shard[-1:] * (length - len(shard))
-                yield Steps(tf.nest.map_structure(lambda *parts: aligned(np.concatenate(parts)), *shard), rows)
+                yield Steps(tf.nest.map_structure(lambda *parts: aligned(np.concatenate(parts)), *shard), indices)
 
     def _converted(self, batch: Any) -> Data:
         data = map_arrays(as_array, batch if isinstance(batch, tuple | list) else (batch,))

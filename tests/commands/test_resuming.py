@@ -14,7 +14,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import PENGUINS, PROGRAM, blob_pictures, wait_for_checkpoint
+from support import PENGUINS, PROGRAM, blob_pictures, run_program, wait_for_checkpoint
 
 import kerasmlp
 from kerasmlp.main import main
@@ -42,7 +42,8 @@ def flags(pictures_file):
 @pytest.fixture(scope="module")
 def uninterrupted(flags, tmp_path_factory):
     folder = tmp_path_factory.mktemp("uninterrupted")
-    assert main([*flags, f"--model_dir={folder}"]) == 0
+    # XLA reads its flags once in a process, and this one may have chosen them for a run with no warps.
+    assert run_program(*flags, f"--model_dir={folder}").returncode == 0
     return kerasmlp.load(folder)
 
 

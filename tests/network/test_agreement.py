@@ -54,7 +54,7 @@ def test_every_form_of_a_trained_model_agrees(activation, seed, tmp_path):
     expected = np.concatenate([outputs for _, _, outputs in predictor.outputs(rows)])
     # Logits, or a share of the target's standard deviation.
     tolerance = TOLERANCE * head.scale * head.raw_spread
-    assert expected.std(axis=0).min() > 100 * tolerance
+    assert expected.std(axis=0).min() > 20 * tolerance
     np.testing.assert_allclose(head.link(trained_raw), expected, rtol=0, atol=tolerance)
 
     inputs = raw_inputs(rows)

@@ -31,7 +31,8 @@ class Doubling(keras.Layer):
 
 def stock(input_shape, outputs):
     hidden = [layers.Dense(16, kernel_regularizer="l2"), layers.BatchNormalization(momentum=0.8), layers.ReLU()]
-    return keras.Sequential([keras.Input(input_shape), layers.Flatten(), *hidden, layers.Dropout(0.1), layers.Dense(outputs)])
+    hidden.append(layers.Dropout(0.1))
+    return keras.Sequential([keras.Input(input_shape), layers.Flatten(), *hidden, layers.Dense(outputs)])
 
 
 def custom(input_shape, outputs):
@@ -91,7 +92,7 @@ def test_a_regression_has_intervals_and_importances_compiled_or_not(train):
         run = train(features, targets, model=model, epochs=40)
         assert run.metrics["test"]["rmse"] < 1
         lower, upper = run.predict_interval(features).T
-        assert 0.75 < np.mean((lower <= targets) & (targets <= upper))
+        assert np.mean((lower <= targets) & (targets <= upper)) > 0.75
         first, *others = run.importance(features, targets).values()
         assert first > 10 * max(others)
         np.testing.assert_allclose(run.model(features)[:, 0], run.predict(features), atol=1e-4)
@@ -140,6 +141,15 @@ def test_a_final_softmax_is_not_taken_for_logits(train, loss):
 def test_two_classes_may_have_one_output_or_two(train, width, activation):
     run = train(PICTURES, LABELS == 1, model=dense(layers.Dense(width, activation)), epochs=15)
     assert run.metrics["test"]["accuracy"] > 0.9
+
+
+@pytest.mark.parametrize("is_adapted", [True, False])
+def test_pictures_are_scaled_once_whether_or_not_a_normalization_was_adapted(train, is_adapted):
+    normalization = layers.Normalization()
+    if is_adapted:
+        normalization.adapt(PICTURES.astype(np.float32))
+    run = train(model=dense(layers.Dense(3), first=[normalization]), epochs=1)
+    assert float(run.model.get_layer("encoder").scale) == pytest.approx(1 if is_adapted else 1 / 255, rel=0.03)
 
 
 def test_what_cannot_be_right_is_named(train, source):

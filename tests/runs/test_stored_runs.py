@@ -267,4 +267,4 @@ def test_the_keys_of_todays_files_are_those_of_the_stored_ones(tmp_path):
         }
     new, stored = read("new/data.json"), read("format_2_ensemble/data.json")
     assert new["schema"] == stored["schema"]
-    assert new["recipe"]["networks"][0].keys() ^ stored["recipe"]["networks"][0].keys() == {"loss", "time"}
+    assert new["recipe"]["networks"][0].keys() ^ stored["recipe"]["networks"][0].keys() == {"loss", "time", "whitening"}

@@ -15,8 +15,8 @@ def test_each_member_sees_each_of_its_rows_once_and_its_loss_is_their_weighted_m
     member_rows, weights = [random.permutation(200)[:size] for size in sizes], random.uniform(0.5, 2, 200)
     batches = MemberBatches(STORE, member_rows, range(len(sizes)), weights, batch, True, replicas, shard)
     calls = list(batches.epoch(0, 0, max(1, batches.steps_per_shard)))
-    rows = np.concatenate([call.data[1][call.rows] for call in calls])
-    shares = np.concatenate([call.weights for call in calls])
+    rows = np.concatenate([call.data[1][call.indices] for call in calls])
+    shares = np.concatenate([call.sample_weights for call in calls])
     assert rows.shape == (batches.steps_per_epoch, *batches.step_shape) and rows.shape[-1] % replicas == 0
     assert (shares > 0).sum(axis=-1).max() <= batch
     for member, own in enumerate(member_rows):

@@ -100,10 +100,11 @@ def test_several_inputs_and_outputs(compare, as_dicts):
         model.compile("sgd", losses, shares, jit_compile=True)
         return model
 
-    compare(make, arranged(numbers=X, code=np.arange(ROWS) % 5), arranged(label=Y, amount=X[:, :1]))
+    compare(make, arranged(numbers=X, code=np.arange(ROWS) % 5), arranged(label=Y, amount=X[:, :1]), batch_size=29)
 
 
 class WithItsOwnStep(keras.Sequential):
+    @tf.function
     def train_step(self, data):
         x, y = data
         with tf.GradientTape() as tape:

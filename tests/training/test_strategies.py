@@ -56,7 +56,7 @@ def test_the_loop_traces_under_the_real_tpu_strategy(run, monkeypatch):
     traced = []
 
     def trace(loop, placed, steps, steps_per_call):
-        loop.order = loop._assigned(loop.order, [steps.rows, steps.weights])
+        loop.order = loop._assigned(loop.order, [steps.indices, steps.sample_weights])
         loop.strategy = tpu
         traced.append(loop.run_steps.get_concrete_function(tf.constant(1)))
         raise StopIteration
@@ -97,7 +97,7 @@ def test_a_signal_in_a_long_epoch_is_answered_within_it_and_changes_nothing(tmp_
     real, steps = Loop.run, []
 
     def signalled(*arguments):
-        steps.append(len(arguments[2].rows))
+        steps.append(len(arguments[2].indices))
         # The first call only compiles.
         if len(steps) == 2:
             signal.raise_signal(signal.SIGTERM)

@@ -78,7 +78,7 @@ def float32_answer(predictor: Predictor, values: tf.Tensor) -> tf.Tensor:
     """The model without strings or float64: levels come as codes, and the origins are left to the caller."""
     if predictor.backbone:
         values = predictor.backbone.model(values)
-    flat = tf.reshape(values, (-1, predictor.encoded_schema.width))
+    flat = tf.reshape(values, (-1, int(np.prod(predictor.encoded_schema.input_shape))))
 
     def raw(positions: np.ndarray) -> tf.Tensor:
         return flat if len(positions) == flat.shape[1] else tf.gather(flat, positions.astype(np.int32), axis=1)

@@ -118,7 +118,7 @@ class CategoryEncoder(FeatureEncoder):
         levels = [schema.columns[position].levels for position in self.positions]
         count = len(self.positions)
         number_of_text = {text: number for number, text in enumerate(dict.fromkeys(chain(*levels)), 1)}
-        pairs = [number_of_text[text] * count + index for index, own in enumerate(levels) for text in own]
+        pairs = [number_of_text[text] * count + index for index, texts in enumerate(levels) for text in texts]
         look_up_text = keras.layers.StringLookup(vocabulary=list(number_of_text), oov_token=UNSEEN_LEVEL)
         look_up_pair = keras.layers.IntegerLookup(vocabulary=pairs)
         found = look_up_pair(look_up_text(take(self.positions)) * count + np.arange(count))

@@ -35,7 +35,7 @@ def initial_scales(blocks: Sequence[FeatureBlock], relevance: Mapping[int, float
     scales = []
     for block in blocks:
         known = relevance if block.follows_relevance else {}
-        own = np.array([known.get(column, best + CHANCE) for column in block.columns.tolist()])
-        shares = (own + CHANCE) / (best + CHANCE)
+        scores = np.array([known.get(column, best + CHANCE) for column in block.columns.tolist()])
+        shares = (scores + CHANCE) / (best + CHANCE)
         scales.append(block.scale * np.maximum(shares**power, FAINTEST))
     return np.concatenate(scales).astype(np.float32)

@@ -51,7 +51,9 @@ class TargetEncoding:
             weights: (rows,).
         """
         targets = targets[:, :MAX_TARGET_COLUMNS]
-        parts = [_fit_column(own, size, folds, targets, weights) for own, size in zip(codes.T, sizes, strict=True)]
+        parts = [
+            _fit_column(column, size, folds, targets, weights) for column, size in zip(codes.T, sizes, strict=True)
+        ]
         table = np.concatenate(parts).astype(np.float32)
         table = np.pad(table, [(0, length - len(table)), (0, 0), (0, 0)])
         return cls(table[:, INNER_FOLDS].copy(), table[:, :INNER_FOLDS].reshape(-1, table.shape[2]))

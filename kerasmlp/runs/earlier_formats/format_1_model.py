@@ -58,7 +58,7 @@ def assemble(schema: Schema, head: Head, encoding: Arrays, activation: str, weig
     elif len(number_positions(schema)):
         pairs.append((_number_encoder(schema, encoding), _number_transform(encoding, has_hidden_layers)))
     if levels := [column.levels for column in schema.columns if column.kind == "category"]:
-        features = [(column, code + 1) for column, own in enumerate(levels) for code in range(len(own))]
+        features = [(column, code + 1) for column, texts in enumerate(levels) for code in range(len(texts))]
         one_hot = OneHot(*np.array(features, np.int32).T.copy())
         pairs.append((CategoryEncoder(positions_of(schema, "category")), CategoryTransform(one_hot)))
     encoders, transforms = zip(*pairs, strict=True)

@@ -47,7 +47,7 @@ def convert_checkpoint(arrays: Arrays, recipe: Recipe, folds: int) -> States:
         if not names or not all(name in stored and stored[name][0] for name in names):
             continue
         best = [under(f"{name}/best", arrays) for name in names]
-        if len({repr({key: array.shape for key, array in own.items()}) for own in best}) == 1:
+        if len({repr({key: array.shape for key, array in member.items()}) for member in best}) == 1:
             histories, best_epochs = zip(*(stored[name] for name in names), strict=True)
             variables = [under(f"{name}/state", arrays) for name in names]
             states[network] = _stacked_state(histories, best_epochs, best, variables)
@@ -59,18 +59,18 @@ def _stacked_state(
 ) -> NetworkState:
     """A member that had finished kept no variables, and trains on from its best weights beside the others."""
     history = mean_history(histories)
-    unfinished = [index for index, own in enumerate(variables) if own]
+    unfinished = [index for index, member in enumerate(variables) if member]
     if not unfinished:
         return NetworkState(history, round(np.mean(best_epochs)), _stacked(best))
     keys = [key for key in variables[unfinished[0]] if key.startswith(SLOTS)]
     completed = []
-    for own, own_best in zip(variables, best, strict=True):
-        if own:
+    for member, member_best in zip(variables, best, strict=True):
+        if member:
             # The output kernel was stored transposed.
-            completed.append({key: own[key].T if key.endswith("output/kernel") else own[key] for key in keys})
+            completed.append({key: member[key].T if key.endswith("output/kernel") else member[key] for key in keys})
         else:
-            zeros = {name: np.zeros_like(array) for name, array in own_best.items()}
-            filled = prefixed("weights", own_best) | prefixed("average", own_best)
+            zeros = {name: np.zeros_like(array) for name, array in member_best.items()}
+            filled = prefixed("weights", member_best) | prefixed("average", member_best)
             filled |= prefixed("momentum", zeros) | prefixed("velocity", zeros)
             completed.append({key: filled[key] for key in keys})
     epochs = min(len(histories[index]) for index in unfinished)
@@ -78,7 +78,7 @@ def _stacked_state(
 
 
 def _stacked(of_members: Sequence[Arrays]) -> Arrays:
-    return {name: np.stack([own[name] for own in of_members]) for name in of_members[0]}
+    return {name: np.stack([member[name] for member in of_members]) for name in of_members[0]}
 
 
 def _empty_states(arrays: Arrays) -> States:
