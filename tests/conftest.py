@@ -6,6 +6,8 @@ from hypothesis import Phase, settings
 from support import PENGUINS, blob_pictures
 
 import kerasmlp
+from kerasmlp.commands import preparation
+from kerasmlp.settings.config import Config
 
 # Shrinking a failure would train again and again.
 settings.register_profile(
@@ -22,6 +24,12 @@ def private_home(tmp_path_factory):
         patch.setenv("TFDS_DATA_DIR", str(tmp_path_factory.mktemp("tfds")))
         patch.delenv("TF_CONFIG", raising=False)
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def usual_xla_flags(private_home):
+    """A process's first run sets XLA's flags, and with them the last bits of every result. It must not be by chance."""
+    preparation.connect(Config())
 
 
 @pytest.fixture(scope="session")

@@ -14,7 +14,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import PENGUINS, PROGRAM, blob_pictures, run_program, wait_for_checkpoint
+from support import PENGUINS, PROGRAM, blob_pictures, wait_for_checkpoint
 
 import kerasmlp
 from kerasmlp.main import main
@@ -35,15 +35,14 @@ main(sys.argv[1:])
 
 @pytest.fixture(scope="module")
 def flags(pictures_file):
-    noise = ["--dropout=0.2", "--warp=0.5", "--averaging=0.1", "--patience=75", "--checkpoint_secs=0"]
+    noise = ["--dropout=0.2", "--input_noise=0.1", "--averaging=0.1", "--patience=75", "--checkpoint_secs=0"]
     return [f"--train_data={pictures_file}", "--hidden=16,16", f"--epochs={EPOCHS}", *noise]
 
 
 @pytest.fixture(scope="module")
 def uninterrupted(flags, tmp_path_factory):
     folder = tmp_path_factory.mktemp("uninterrupted")
-    # XLA reads its flags once in a process, and this one may have chosen them for a run with no warps.
-    assert run_program(*flags, f"--model_dir={folder}").returncode == 0
+    assert main([*flags, f"--model_dir={folder}"]) == 0
     return kerasmlp.load(folder)
 
 
