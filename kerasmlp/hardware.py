@@ -4,6 +4,7 @@ import math
 import os
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -58,7 +59,9 @@ class SharedSetting:
     def __call__(self) -> Iterator[None]:
         with self.lock:
             if not self.users:
-                self.undo.enter_context(self.change())
+                # threadpoolctl lets only the thread that has set a limit lift it, so one helper thread does both.
+                self.helper = ThreadPoolExecutor(1)
+                self.helper.submit(lambda: self.undo.enter_context(self.change())).result()
             self.users += 1
         try:
             yield
@@ -66,7 +69,8 @@ class SharedSetting:
             with self.lock:
                 self.users -= 1
                 if not self.users:
-                    self.undo.close()
+                    with self.helper:
+                        self.helper.submit(self.undo.close).result()
 
 
 def _limit_blas() -> AbstractContextManager[Any]:

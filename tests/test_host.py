@@ -2,10 +2,12 @@
 
 import os
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import keras
 import numpy as np
 import pytest
+import threadpoolctl
 from support import blob_pictures, run_python
 
 import kerasmlp
@@ -123,3 +125,16 @@ def test_a_containers_quota_limits_the_cores(files, cores, tmp_path, monkeypatch
     monkeypatch.setattr(hardware, "CGROUP", tmp_path)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
     assert hardware.available_cores() == cores
+
+
+def test_blas_gets_its_threads_back_when_another_thread_is_the_last_to_leave():
+    def blas_threads():
+        return [each["num_threads"] for each in threadpoolctl.threadpool_info() if "numpy" in each["filepath"]]
+
+    before, block, other_block = blas_threads(), hardware.single_threaded_blas(), hardware.single_threaded_blas()
+    with ThreadPoolExecutor(1) as other_thread:
+        with block:
+            other_thread.submit(other_block.__enter__).result()
+        assert blas_threads() == [1]
+        other_thread.submit(other_block.__exit__, None, None, None).result()
+    assert blas_threads() == before

@@ -94,7 +94,11 @@ def custom_objects_in(model: keras.Model) -> dict[str, Any]:
 
 def copy_of(model: keras.Model, custom_objects: CustomObjects, with_compilation: bool) -> keras.Model:
     """A model with the same layers and weights, made as loading would make it. So one that is copied can be saved."""
-    config = keras.saving.serialize_keras_object(model)
+    try:
+        config = keras.saving.serialize_keras_object(model)
+    except NotImplementedError as error:
+        cause = " ".join(str(error).partition("Please")[0].split())
+        raise UserError(f"A run must save its model, and Keras cannot save this one. {cause}") from error
     if "__lambda__" in json.dumps(config, default=str):
         raise UserError(
             "The model holds a Python lambda, which could be loaded again only by running code from the run's files. "

@@ -5,7 +5,8 @@ between devices while the loop runs.
 """
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import keras
@@ -17,6 +18,9 @@ from kerasmlp.training.loop import Logs, order_of
 
 # Under XLA an all-reduce between GPUs may hang, so these operations stay outside the compiled parts of a step.
 EXCHANGES = ("Collective", "Nccl")
+# These passes of TensorFlow's graph optimizer make new operations, which would lie outside the compiled parts and cut
+# them into many small ones. XLA does the same work by itself.
+REWRITES = ("arithmetic_optimization", "remapping")
 
 
 class ReplicaLoop:
@@ -42,7 +46,8 @@ class ReplicaLoop:
     def run(self, device_data: list[tf.Variable], steps: Steps, steps_per_call: int) -> Logs:
         self.order = self._assigned(self.order, order_of(steps, steps_per_call))
         self.index.assign(0, read_value=False)
-        self.run_steps(np.array(len(steps.indices), np.int32))
+        with _without_rewrites():
+            self.run_steps(np.array(len(steps.indices), np.int32))
         return {}
 
     def warm_up(self, device_data: list[tf.Variable], steps: Steps, steps_per_call: int) -> None:
@@ -98,3 +103,13 @@ class ReplicaLoop:
 
         with tf.variable_creator_scope(without_broadcast), self.strategy.scope():
             return tf.Variable(zeros, trainable=False, synchronization=tf.VariableSynchronization.ON_READ)
+
+
+@contextmanager
+def _without_rewrites() -> Iterator[None]:
+    before = tf.config.optimizer.get_experimental_options()
+    tf.config.optimizer.set_experimental_options(dict.fromkeys(REWRITES, False))
+    try:
+        yield
+    finally:
+        tf.config.optimizer.set_experimental_options({name: before.get(name) for name in REWRITES})

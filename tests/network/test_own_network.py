@@ -152,6 +152,34 @@ def test_pictures_are_scaled_once_whether_or_not_a_normalization_was_adapted(tra
     assert float(run.model.get_layer("encoder").scale) == pytest.approx(1 if is_adapted else 1 / 255, rel=0.03)
 
 
+@pytest.mark.parametrize(("name", "output"), [("onnx", "a.onnx"), ("litert", "a.tflite"), ("saved_model", "a")])
+def test_an_export_of_a_convolutional_network_does_not_augment(train, pictures_file, name, output, tmp_path):
+    run = train(pictures_file, model=dense(layers.Dense(3), first=[layers.RandomFlip(), layers.Conv2D(2, 3)]), epochs=1)
+    assert main(["export", f"--model_dir={run.model_dir}", f"--format={name}", f"--output={tmp_path / output}"]) == 0
+
+
+class Subclassed(keras.Model):
+    def __init__(self, units, **kwargs):
+        super().__init__(**kwargs)
+        self.flatten, self.dense = layers.Flatten(), layers.Dense(units)
+
+    def call(self, inputs):
+        return self.dense(self.flatten(inputs))
+
+
+class SubclassedWithConfig(Subclassed):
+    def get_config(self):
+        return {"units": self.dense.units}
+
+
+def test_a_subclassed_model_needs_a_config_as_keras_does_to_save_it(train):
+    with pytest.raises(UserError, match="get_config"):
+        train(model=Subclassed(3))
+    run = train(model=SubclassedWithConfig(3), epochs=15)
+    assert run.evaluate(PICTURES, LABELS)["accuracy"] > 0.9
+    np.testing.assert_array_equal(np.argmax(run.model(PICTURES), axis=1), run.predict(PICTURES))
+
+
 def test_what_cannot_be_right_is_named(train, source):
     on_probabilities, twice = dense(layers.Dense(3)), dense(layers.Dense(3, "softmax"))
     on_probabilities.compile("adam", "sparse_categorical_crossentropy")

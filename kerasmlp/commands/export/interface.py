@@ -10,6 +10,7 @@ import tensorflow as tf
 from kerasmlp.network.keras_file import SymbolicOps, input_dtypes, outputs_from
 from kerasmlp.predictor.encoders import CategoryEncoder, NumberEncoder
 from kerasmlp.predictor.encoders.base import map_fields
+from kerasmlp.predictor.keras_part import KerasPart
 from kerasmlp.predictor.predictor import Predictor
 from kerasmlp.predictor.schema import Schema
 
@@ -29,6 +30,10 @@ class ConstantOps(SymbolicOps):
 
     def dense(self, name: str, inputs: tf.Tensor, kernel: np.ndarray, bias: np.ndarray | None) -> tf.Tensor:
         return tf.matmul(inputs, kernel) if bias is None else tf.matmul(inputs, kernel) + bias
+
+    def call_keras(self, part: KerasPart, inputs: tf.Tensor) -> tf.Tensor:
+        # Keras's augmentation layers take a call for training unless they are told otherwise.
+        return part.model(inputs, training=False)
 
     def activate(self, activation: str, values: tf.Tensor) -> tf.Tensor:
         if activation == "softplus":
@@ -77,7 +82,7 @@ def answer(outputs: tf.Tensor, schema: Schema) -> tf.Tensor:
 def float32_answer(predictor: Predictor, values: tf.Tensor) -> tf.Tensor:
     """The model without strings or float64: levels come as codes, and the origins are left to the caller."""
     if predictor.backbone:
-        values = predictor.backbone.model(values)
+        values = predictor.backbone.model(values, training=False)
     flat = tf.reshape(values, (-1, int(np.prod(predictor.encoded_schema.input_shape))))
 
     def raw(positions: np.ndarray) -> tf.Tensor:

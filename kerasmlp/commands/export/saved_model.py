@@ -22,7 +22,7 @@ def write(predictor: Predictor, path: Path) -> list[str]:
 
     def serve(inputs: list[tf.Tensor]) -> dict[str, tf.Tensor]:
         raw = [tf.concat([inputs[position] for position in block], axis=1) for block in blocks] or inputs[0]
-        outputs = {interface.output_name(schema): interface.answer(network(raw), schema)}
+        outputs = {interface.output_name(schema): interface.answer(network(raw, training=False), schema)}
         if schema.classes:
             # A client of the server sees only outputs, and each must have a row for every input.
             outputs["classes"] = tf.tile([list(map(str, schema.classes))], [tf.shape(inputs[0])[0], 1])

@@ -36,8 +36,8 @@ BLANK = "Found no strokes in {count}, such as {example}; read as blank."
 CROWDED = "Found many marks, not one character, in {count}, such as {example}; read as blank. Crop each to one."
 ILL_SCALED = "The levels of {count}, such as {example}, do not suit the model's range, and came out flat or clipped."
 SHRUNK = (
-    "The pictures were shrunk to {width}x{height} pixels, of which dense layers can make little. For photographs, "
-    "train with --backbone=hf://facebook/dinov2-small."
+    "The pictures were shrunk to {width}x{height} pixels. On photographs a pretrained model does far better: try "
+    "--backbone=hf://facebook/dinov2-small."
 )
 
 
