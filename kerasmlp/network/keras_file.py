@@ -223,8 +223,6 @@ def _compile(model: keras.Model, task: str, regression_loss: str | None) -> None
             loss = keras.losses.mean_squared_error
         metric = keras.metrics.RootMeanSquaredError("rmse")
     model.compile(keras.optimizers.SGD(**FINE_TUNING), loss, metrics=[metric])
-    # Keras warns when it loads an optimizer that was saved unbuilt.
-    model.optimizer.build(model.trainable_variables)
 
 
 def load_keras(path: Path, custom_objects: CustomObjects | None = None) -> keras.Model:

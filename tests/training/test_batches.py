@@ -29,7 +29,7 @@ def test_each_member_sees_each_of_its_rows_once_and_its_loss_is_their_weighted_m
 def test_plain_batches_go_on_from_any_step_in_the_same_order(batch_size, first_step, steps_per_call, shard_bytes):
     def order(first_step):
         parts = PlainBatches(STORE, batch_size, 7, shard_bytes).epoch(2, first_step, steps_per_call)
-        return [row for p in parts for row in (p.data[1] if isinstance(p, OddBatch) else p.data[1][p.rows]).ravel()]
+        return [row for p in parts for row in (p.data[1] if isinstance(p, OddBatch) else p.data[1][p.indices]).ravel()]
 
     assert sorted(order(0)) == list(range(200)) != order(0)
     assert order(first_step) == order(0)[first_step * batch_size :]
