@@ -31,15 +31,19 @@ class AdversarialTraining(keras.Model):
 
     Args:
         network: A model from `models.py`. The features that are moved are those that its first Dense layer takes.
+        plain_loss: The loss to raise. It has no label smoothing, under which a surer answer can count as a worse one.
         radius: The largest L2 norm of a move.
         trend: As in `WithTrend`.
     """
 
-    def __init__(self, network: keras.Sequential, radius: float, trend: Trend | None, **kwargs: Any) -> None:
+    def __init__(
+        self, network: keras.Sequential, plain_loss: keras.Loss, radius: float, trend: Trend | None, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
         self.network = network
         names = [layer.name for layer in network.layers]
         self.preprocessing_layers = names.index("hidden_1" if "hidden_1" in names else "output")
+        self.plain_loss = plain_loss
         self.radius = radius
         self.trend = trend
         self.seed_generator = keras.random.SeedGenerator(0)
@@ -63,7 +67,7 @@ class AdversarialTraining(keras.Model):
             return outputs_for(features, training=False)
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(features)
-            losses = self.loss.call(y, outputs_for(features, training=False))
+            losses = self.plain_loss.call(y, outputs_for(features, training=False))
         uphill = tf.math.l2_normalize(tape.gradient(losses, features), axis=-1, epsilon=1e-30)
         lengths = self.radius * Noise(self.seed_generator).uniform((*features.shape[:-1], 1))
         return outputs_for(features + tf.stop_gradient(lengths * uphill), training=True)

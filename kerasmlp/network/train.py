@@ -6,7 +6,7 @@ A user's own model is built and compiled in `own_network.py`, and then shares `f
 import threading
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import keras
@@ -126,7 +126,8 @@ def build_model(hyperparameters: Hyperparameters, initial: Sequence[InitialMembe
         else:
             model = build_linear(input_shape, outputs, **options)
     if hyperparameters.adversarial:
-        return AdversarialTraining(model, hyperparameters.adversarial, trend)
+        plain_loss = loss_for(data.predictor.head, replace(hyperparameters, label_smoothing=0.0))
+        return AdversarialTraining(model, plain_loss, hyperparameters.adversarial, trend)
     return WithTrend(model, trend) if trend else model
 
 

@@ -16,6 +16,7 @@ from kerasmlp.layers.noise import Noise
 from kerasmlp.layers.wrappers import AdversarialTraining
 from kerasmlp.network import losses, train
 from kerasmlp.network.context import TrainingContext
+from kerasmlp.network.losses import SmoothedCrossentropy
 from kerasmlp.runs.checkpoints import CheckpointStore, NetworkState
 from kerasmlp.settings import config
 from kerasmlp.training.batches import permutation
@@ -98,18 +99,18 @@ def test_smoothing_equals_kerass_for_one_hot_labels(logits, label, smoothing):
     assert float(ours) == pytest.approx(float(stock(np.eye(3)[[label]], np.array([logits]))), abs=1e-4)
 
 
-def test_adversarial_noise_follows_the_loss_uphill():
+def test_adversarial_noise_follows_the_unsmoothed_loss_uphill():
     pictures, labels = blob_pictures(20)
     inputs, wanted = scaled(pictures), np.eye(3)[labels]
     network = kerasmlp.build_linear(64, 3, seed=0)
     kernel = network.get_weights()[0]
-    model = AdversarialTraining(network, radius=0.5, trend=None)
-    model.compile(keras.optimizers.SGD(1.0), keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    model = AdversarialTraining(network, keras.losses.SparseCategoricalCrossentropy(True), radius=0.5, trend=None)
+    model.compile(keras.optimizers.SGD(1.0), SmoothedCrossentropy(0.3))
     model.train_step((tf.constant(inputs), tf.constant(labels), tf.ones(20)))
     uphill = (softmax(inputs @ kernel) - wanted) @ kernel.T
     lengths = 0.5 * Noise(keras.random.SeedGenerator(0)).uniform((20, 1)).numpy()
     moved = inputs + lengths * uphill / np.linalg.norm(uphill, axis=1)[:, None]
-    gradient = moved.T @ (softmax(moved @ kernel) - wanted) / 20
+    gradient = moved.T @ (softmax(moved @ kernel) - (0.7 * wanted + 0.1)) / 20
     np.testing.assert_allclose(kernel - network.get_weights()[0], gradient, atol=1e-5)
 
 
