@@ -61,13 +61,12 @@ class ModelVariables:
             for pairs in zip(*(layers_for.fixed_weights(layer, each) for each in initial), strict=True):
                 variable = pairs[0][0]
                 variable.assign(np.reshape([value for _, value in pairs], variable.shape))
-        of_members = [each.weights for each in initial]
         for key in self.per_weight:
             slot, name = key.split("/", 1)
-            is_zero = slot in ("momentum", "velocity")
-            self._write(
-                key, np.zeros(self.shapes[name]) if is_zero else np.stack([weights[name] for weights in of_members])
-            )
+            if slot in ("momentum", "velocity"):
+                self._write(key, np.zeros(self.shapes[name]))
+            else:
+                self._write(key, np.stack([each.weights[name] for each in initial]))
         seeds = np.random.default_rng([seed, SeedStream.NOISE]).integers(2**31, size=len(self.seed_states))
         for state, own_seed in zip(self.seed_states, seeds, strict=True):
             state.assign([own_seed, 0])

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Literal
 
 Task = Literal["regression", "binary", "multiclass"]
 Label = str | int | float | bool
@@ -94,15 +94,3 @@ class Schema:
     def has_pictures(self) -> bool:
         """Whether the rows have a height and a width, and so can be drawn and warped."""
         return self.source == "pictures" and len(self.input_shape) > 1
-
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> Self:
-        """Invert `dataclasses.asdict` after a trip through JSON."""
-        columns = tuple(Column(**with_tuples(column)) for column in stored["columns"])
-        stored = stored | {"other_columns": [Column(**with_tuples(other)) for other in stored.get("other_columns", ())]}
-        strokes = Strokes(**stored["strokes"]) if stored["strokes"] else None
-        return cls(**with_tuples(stored | {"columns": columns, "strokes": strokes}))
-
-
-def with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}

@@ -1,7 +1,7 @@
 """Decimal marks, dates and zones: settled from a column's own cells, stored, and never guessed."""
 
 import json
-from dataclasses import asdict, replace
+from dataclasses import replace
 from datetime import date, datetime
 
 import pandas as pd
@@ -15,6 +15,7 @@ from kerasmlp.data.tables.dates import parse_date
 from kerasmlp.data.tables.numbers import parse_number
 from kerasmlp.errors import UserError
 from kerasmlp.predictor.schema import Column, Schema
+from kerasmlp.runs.definition_file import schema_from, schema_record
 from kerasmlp.settings.config import Reading
 
 POINTS = 'size,income,y\n4.84,"51,112",0.5\n7.4,950,2\n1,3,7\n'
@@ -31,7 +32,7 @@ def save(tmp_path):
 
 
 def stored(rows):
-    return Schema.from_json(json.loads(json.dumps(asdict(rows.schema))))
+    return schema_from(json.loads(json.dumps(schema_record(rows.schema))))
 
 
 def days(*parts):
