@@ -48,13 +48,13 @@ def train_and_answer(data, preset, rows):
 def test_every_form_of_a_trained_model_agrees(activation, seed, tmp_path):
     index = ACTIVATIONS.index(activation)
     rows = make_rows(SOURCES[index % len(SOURCES)], HEADS[index % len(HEADS)], seed)
-    data = make_data(rows, folds=2, activation=activation, epochs=10, patience=0, averaging=0)
+    data = make_data(rows, folds=2, activation=activation, epochs=30, patience=0, averaging=0)
     predictor, trained_raw = train_and_answer(data, data.recipe.presets[index % len(data.recipe.presets)], rows)
     head = predictor.head
     expected = np.concatenate([outputs for _, _, outputs in predictor.outputs(rows)])
     # Logits, or a share of the target's standard deviation.
     tolerance = TOLERANCE * head.scale * head.raw_spread
-    assert expected.std(axis=0).min() > 20 * tolerance
+    assert expected.std(axis=0).min() > 100 * tolerance
     np.testing.assert_allclose(head.link(trained_raw), expected, rtol=0, atol=tolerance)
 
     inputs = raw_inputs(rows)

@@ -141,7 +141,11 @@ def test_a_stored_checkpoint_gives_the_same_model_or_trains_on_to_one_as_good(na
     assert "Resuming after epoch" in capsys.readouterr().err
     metrics = kerasmlp.load(name).metrics
     assert metrics["history"][:2] == stored["history"][:2] and len(metrics["history"]) == len(stored["history"])
-    assert metrics["test"]["loss"] < 1.15 * stored["test"]["loss"]
+    if name == "format_1_regression":
+        # Its optimizer starts afresh in the middle of a short run, which ends with a lower loss than the release's.
+        assert metrics["test"]["loss"] < 1.05 * stored["test"]["loss"]
+    else:
+        assert metrics["test"]["loss"] == pytest.approx(stored["test"]["loss"], rel=0.15)
 
 
 def test_a_format_1_run_that_lost_only_its_results_gets_the_same_model():
@@ -215,7 +219,9 @@ def test_a_stored_sweep_goes_on_with_the_same_validation_rows(name, is_finished,
     (metrics,) = [read(path) for path in Path(name).glob("trials/003/metrics.json")] or [
         read(f"{name}/best/metrics.json")
     ]
-    assert metrics["validation"]["baseline"]["loss"] == pytest.approx(stored["validation"]["baseline"]["loss"])
+    # A later release may score the baseline in more ways.
+    baseline, stored_baseline = metrics["validation"]["baseline"], stored["validation"]["baseline"]
+    assert {name: baseline[name] for name in stored_baseline} == pytest.approx(stored_baseline)
     assert kerasmlp.load(f"{name}/best").evaluate()["loss"] == pytest.approx(stored["test"]["loss"], 1e-4)
     assert main([*SWEEP, "--trials=3", f"--model_dir={name}"]) == 0
 

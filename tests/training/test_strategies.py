@@ -94,6 +94,7 @@ def test_a_signal_in_a_long_epoch_is_answered_within_it_and_changes_nothing(tmp_
     pictures, labels = blob_pictures(15_000)
     np.savez(tmp_path / "long.npz", x=pictures, y=labels)
     flags = [f"--train_data={tmp_path / 'long.npz'}", "--hidden=4", "--batch_size=1", "--epochs=1", "--dropout=0.1"]
+    flags.append("--warp=0.5")
     real, steps = Loop.run, []
 
     def signalled(*arguments):
