@@ -64,6 +64,12 @@ class TrainingContext:
             return []
         return [*self.user_callbacks, *(make(network) for make in self.callback_makers)]
 
+    def stop_if_requested(self) -> None:
+        """For a network that has taken no step yet. Those that have finished before it are saved."""
+        if stop := self.stop_request():
+            self.checkpoints.write()
+            raise stop
+
     def stop_request(self) -> BaseException | None:
         """The exception to stop with, if any worker has received a signal or the run has been cancelled."""
         if number := max(self.cluster.exchange(max(self.signals, default=0))):

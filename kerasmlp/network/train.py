@@ -78,8 +78,11 @@ def train_network(
         key = model_cache.key_of(hyperparameters, steps, strategy, initial, data)
         with model_cache.borrowed(None if context.user_callbacks else key, compiled_model) as model:
             # This traces the loop and has XLA compile it, so that no epoch's time includes that. `fit` reuses the loop.
+            # Neither can be interrupted, and all presets together take seconds, so a signal is heeded before each.
             with _tracing:
+                context.stop_if_requested()
                 runner = EpochRunner(model, batches, training=True, epochs=hyperparameters.epochs)
+            context.stop_if_requested()
             runner.warm_up()
             del runner
             compile_seconds = time.perf_counter() - started

@@ -18,6 +18,7 @@ from kerasmlp.main import main
 from kerasmlp.predictor.summary import NO_BETTER, format_result
 from kerasmlp.runs.checkpoints import CheckpointStore
 from kerasmlp.runs.model_file import model_arrays, model_from
+from kerasmlp.training.epochs import EpochRunner
 
 SMALL = {"hidden": [32, 32], "epochs": 20}
 
@@ -148,6 +149,12 @@ def test_an_ensemble_that_is_stopped_at_every_chance_ends_the_same():
             assert stops < 20
     assert stops >= 3
     np.testing.assert_equal(model_arrays(results.predictor), model_arrays(fitted(run).predictor))
+
+
+def test_a_signal_that_comes_before_compiling_is_answered_without_it(monkeypatch):
+    monkeypatch.setattr(EpochRunner, "warm_up", lambda runner: pytest.fail("A preset was compiled."))
+    with pytest.raises(Interrupted):
+        fitted(prepared(noisy_line(300), target="y", hidden=[8, 8], epochs=4), signals=[signal.SIGTERM])
 
 
 def test_each_fold_is_scored_by_the_members_that_never_saw_it(tmp_path):
