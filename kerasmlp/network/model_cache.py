@@ -62,7 +62,7 @@ def borrowed(key: tuple | None, make: Callable[[], keras.Model]) -> Iterator[ker
     try:
         yield model
     finally:
-        if key is not None and model.count_params() <= MAX_PARAMETERS:
+        if key is not None and model.built and model.count_params() <= MAX_PARAMETERS:
             _keep(key, model)
 
 

@@ -15,6 +15,7 @@ import kerasmlp
 from kerasmlp.ensemble.blending import blend_shares
 from kerasmlp.errors import Interrupted
 from kerasmlp.main import main
+from kerasmlp.network import model_cache
 from kerasmlp.predictor.summary import NO_BETTER, format_result
 from kerasmlp.runs.checkpoints import CheckpointStore
 from kerasmlp.runs.model_file import model_arrays, model_from
@@ -153,6 +154,7 @@ def test_an_ensemble_that_is_stopped_at_every_chance_ends_the_same():
 
 def test_a_signal_that_comes_before_compiling_is_answered_without_it(monkeypatch):
     monkeypatch.setattr(EpochRunner, "warm_up", lambda runner: pytest.fail("A preset was compiled."))
+    monkeypatch.setattr(model_cache, "_idle", {})
     with pytest.raises(Interrupted):
         fitted(prepared(noisy_line(300), target="y", hidden=[8, 8], epochs=4), signals=[signal.SIGTERM])
 
