@@ -1,5 +1,7 @@
 """Settings and small finished runs that the tests share. Treat the runs as read-only."""
 
+import random
+
 import numpy as np
 import pytest
 from hypothesis import Phase, settings
@@ -30,6 +32,13 @@ def private_home(tmp_path_factory):
 def usual_xla_flags(private_home):
     """A process's first run sets XLA's flags, and with them the last bits of every result. It must not be by chance."""
     preparation.connect(Config())
+
+
+@pytest.fixture(autouse=True)
+def seeded_keras():
+    """A Keras layer that is given no seed draws one from Python's generator, and `Model.fit` shuffles with NumPy's."""
+    random.seed(0)
+    np.random.seed(0)
 
 
 @pytest.fixture(scope="session")

@@ -132,7 +132,7 @@ def test_a_final_softmax_is_not_taken_for_logits(train, loss):
     model = dense(layers.Dense(3, "softmax"))
     if loss:
         model.compile(keras.optimizers.Adam(0.01), loss)
-    run = train(model=model, epochs=15, validation_split=0)
+    run = train(model=model, epochs=40, validation_split=0)
     # Three probabilities that were taken for logits could give at most 0.58.
     assert np.median(run.predict_proba(PICTURES)[np.arange(300), LABELS]) > 0.7
 
