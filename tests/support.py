@@ -51,7 +51,8 @@ def fitted(run, cluster=None, **context):
     from kerasmlp.network.context import TrainingContext
     from kerasmlp.training.strategies import connect
 
-    return train_ensemble(run.data, TrainingContext(cluster or connect(run.config), **context))
+    context = TrainingContext(cluster or connect(run.config), **context)
+    return train_ensemble(run.data, context, run.dataset.findings.structures)
 
 
 def initial_member(run):

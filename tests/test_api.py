@@ -47,7 +47,8 @@ def test_training_on_arrays_leaves_no_trace_but_its_folder(tmp_path, capsys):
     assert global_state() == before
     assert capsys.readouterr() == ("", "")
     assert run.predict(features).dtype == bool
-    assert run.evaluate(features, labels)["accuracy"] == np.mean(run.predict(features) == labels) > 0.9
+    is_right = (run.predict(features) == labels)[run.folder.read_splits().test]
+    assert run.evaluate(features, labels)["accuracy"] == is_right.mean() > 0.9
     with pytest.raises(kerasmlp.UserError, match="passed from Python"):
         run.evaluate()
 

@@ -38,7 +38,7 @@ def _rows(run: PreparedRun) -> str:
     dataset, folds = run.dataset, run.dataset.splits.count
     held_out = f" in {folds} folds" if folds > 1 else f", {len(dataset.validation):,} validation"
     split_by = "".join(f", split by {name}" for name in (dataset.schema.group, dataset.schema.time) if name)
-    return f"{len(dataset.train):,} train{held_out}, {len(dataset.test):,} test{split_by}"
+    return f"{len(dataset.train):,} train{held_out}, {len(dataset.test_to_score.rows):,} test{split_by}"
 
 
 def _model(run: PreparedRun) -> str:

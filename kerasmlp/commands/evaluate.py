@@ -7,5 +7,4 @@ from kerasmlp.settings.options import ScoringOptions
 
 def evaluate(options: ScoringOptions) -> str:
     run = open_run(options)
-    rows = run.read_labelled(options.test_data, options, options.data_dir)
-    return format_evaluation(run.predictor.score(run.outcomes(rows)))
+    return format_evaluation(run.score(options.test_data, options, options.data_dir))

@@ -4,6 +4,7 @@ Only a backbone or a model of the user's own needs TensorFlow for it. So the com
 imported.
 """
 
+import zlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,7 @@ from kerasmlp import hardware
 from kerasmlp.data import dataset as datasets
 from kerasmlp.data import sources
 from kerasmlp.data.dataset import Dataset, Given
+from kerasmlp.data.earlier import Earlier
 from kerasmlp.errors import UserError, require_extra
 from kerasmlp.network.data import TrainingData
 from kerasmlp.network.initialization import NetworkSize, network_size
@@ -36,6 +38,7 @@ if TYPE_CHECKING:
 # Training on from a model takes this share of the default learning rate, which would undo what it knows.
 CONTINUED_RATE = 0.3
 MODEL_CHECKSUM = "the model's checksum"
+INITIAL_MODEL = "the checksum of the model in --init_from"
 # Under --init_from, these come from that run unless they are given.
 INHERITED = ("effort", "target", "group", "time", "weights", "picture_size")
 
@@ -74,7 +77,8 @@ def read_data(config: Config, given: Given | None = None) -> tuple[Config, Datas
         except UserError:
             # It is other data, or the splits are damaged. Reading it afresh leads to the message that says which.
             pass
-    return config, datasets.load(config, given, earlier_run.read_rows_used() if earlier_run else None)
+    earlier = Earlier(earlier_run.read_definition().schema, earlier_run.read_trained_on()) if earlier_run else None
+    return config, datasets.load(config, given, earlier)
 
 
 def define(config: Config, dataset: Dataset, own_model: Any = None) -> PreparedRun:
@@ -94,28 +98,31 @@ def define(config: Config, dataset: Dataset, own_model: Any = None) -> PreparedR
     if initial_model:
         recipe = _continuing(recipe, initial_model, config)
     explicit_flags, filled = identity(config), filled_in(config, recipe, shape)
+    checksums = {INITIAL_MODEL: _checksum(initial_model) if initial_model else "none"}
     folder = open_folder(config.model_dir) if config.model_dir else None
     if folder:
-        require_same_run(folder, explicit_flags, identity(filled), dataset)
+        require_same_run(folder, explicit_flags, identity(filled) | checksums, dataset)
     if folder and folder.holds_a_run:
         stored = folder.read_definition().settings
         values: dict[str, Any] = {flag[2:]: value for flag, value in stored.items() if flag.startswith("--")}
         filled = replace(config, **values)
         recipe = folder.read_recipe_to_resume()
         initial_model = initial_model or folder.read_initial_model(dataset)
+        # A run that an earlier release began has no such checksum, and goes on as it began.
+        checksums = {name: value for name, value in checksums.items() if name in stored}
 
-    data = TrainingData(inputs.rows, inputs.splits, recipe, initial_model)
-    own_network, sizes, checksum = None, {}, {}
+    data = TrainingData(inputs.rows, inputs.splits, recipe, initial_model, extends_model=INITIAL_MODEL in checksums)
+    own_network, sizes = None, {}
     if config.has_own_model:
         own_network = _own_network(config, own_model, data)
-        checksum = {MODEL_CHECKSUM: own_network.checksum}
+        checksums[MODEL_CHECKSUM] = own_network.checksum
         if own_network.outputs.is_compiled:
             left_open: dict[str, Any] = dict.fromkeys(COMPILE_SETTINGS)
             filled = replace(filled, **left_open)
     else:
         sizes = {preset.preset: network_size(data, preset) for preset in recipe.presets}
     schema = dataset.schema if backbone else data.predictor.schema
-    definition = Definition(dataset.fingerprint, explicit_flags, identity(filled) | checksum, recipe, schema)
+    definition = Definition(dataset.fingerprint, explicit_flags, identity(filled) | checksums, recipe, schema)
     return PreparedRun(filled, definition, dataset, shape, data, sizes, own_network, backbone)
 
 
@@ -126,6 +133,14 @@ def prepare(config: Config, dataset: Dataset, own_model: Any = None) -> Prepared
     if not run.own_network:
         run.data.read_ahead(config.slab_mb * 10**6 if config.slab_mb else DEFAULT_SHARD_BYTES)
     return run
+
+
+def for_refit(run: PreparedRun) -> PreparedRun:
+    """The same run, with its test rows among those that it trains on."""
+    data = run.data
+    splits = data.splits.for_refit(data.rows.read_group_hashes())
+    data = TrainingData(data.rows, splits, data.recipe, data.initial_model, data.extends_model)
+    return replace(run, data=data, own_network=run.own_network and run.own_network.untrained_for(data))
 
 
 def connect(config: Config) -> "Cluster":
@@ -151,12 +166,22 @@ def require_same_run(
     flags = [] if explicit_flags == stored.given else list(explicit_flags | stored.given)
     if MODEL_CHECKSUM in settings:
         flags.append(MODEL_CHECKSUM)
+    if INITIAL_MODEL in stored.settings:
+        flags.append(INITIAL_MODEL)
     here = {flag: settings[flag] for flag in flags if flag in settings}
     there = {flag: stored.settings[flag] for flag in flags if flag in stored.settings}
     if not folder.was_trained_on(dataset):
         here[FINGERPRINT], there[FINGERPRINT] = dataset.fingerprint, stored.fingerprint
     if changed := differences(here, there):
         raise UserError(f"{folder.path} already holds another run: {changed}. Choose a new --model_dir.")
+
+
+def _checksum(model: Predictor) -> str:
+    total = 0
+    for member in model.members:
+        for weights in member.weights.values():
+            total = zlib.crc32(weights.tobytes(), total)
+    return f"{total:08x}"
 
 
 def _own_network(config: Config, source: Any, data: TrainingData) -> "OwnNetwork":

@@ -58,11 +58,10 @@ class Progress:
             presets = ", ".join(f"{preset} ({share:.0%})" for preset, share in shares.items())
             note(f"Kept {len(members)} members: {presets}.")
         elif members[0]["best_epoch"] < members[0]["epochs"]:
-            note(f"Keeping the weights of epoch {members[0]['best_epoch']}, which did best on the validation rows.")
+            loss = format_score("loss", results.metrics["validation"]["loss"])
+            note(f"Keeping the weights of epoch {members[0]['best_epoch']}, which did best, with a val_loss of {loss}.")
         if time_column := results.predictor.schema.time:
-            note(
-                f"On later rows, {time_column} {TIME_MODES[members[0]['time']]}: that did best at the ends of training."
-            )
+            note(f"On later rows, {time_column} {TIME_MODES[members[0]['time']]}: that did best in trial forecasts.")
 
     def close(self) -> None:
         if self.bar is not None:

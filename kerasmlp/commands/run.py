@@ -13,12 +13,13 @@ import numpy as np
 from kerasmlp.console import note
 from kerasmlp.data import sources
 from kerasmlp.data.dataset import Dataset
+from kerasmlp.data.trained_on import RowsToScore, TrainedOn
 from kerasmlp.errors import UserError
 from kerasmlp.predictor import calibration, explanation, intervals
 from kerasmlp.predictor.importance import permutation_importance
 from kerasmlp.predictor.keras_part import CustomObjects
 from kerasmlp.predictor.ops import Arrays
-from kerasmlp.predictor.predictor import DriftCounts, note_drift
+from kerasmlp.predictor.predictor import DriftCounts, Predictor, note_drift
 from kerasmlp.predictor.rows import Rows
 from kerasmlp.predictor.scores import Outcomes, Scores
 from kerasmlp.predictor.summary import format_result
@@ -66,6 +67,11 @@ class Run:
 
         return load_keras(self.folder.keras_file, self.custom_objects)
 
+    @cached_property
+    def scored_predictor(self) -> Predictor:
+        """The model that the run's own scores are of. Under --time, the saved one has learned the test rows too."""
+        return self.folder.read_scored_model(self.custom_objects) if self.folder.is_refitted else self.predictor
+
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "model"}
 
@@ -100,13 +106,15 @@ class Run:
     def evaluate(self, test_data: Any = None, labels: Any = None, **reading: Any) -> Scores:
         """The scores of metrics.json, on labelled examples or by default on the run's own test rows.
 
+        Examples that the model has trained on are counted as `trained_on`, and left out unless none would be left.
+
         Args:
             test_data: Examples with their targets, or the features alone.
             labels: The targets, if `test_data` lacks them.
             **reading: How to read a file.
         """
         source = test_data if labels is None else (test_data, labels)
-        return self.predictor.score(self.outcomes(self.read_labelled(source, _reading(reading))))
+        return self.score(source, _reading(reading))
 
     def explain(self, inputs: Any, **reading: Any) -> explanation.Explanation:
         """Each column's effect on each row's prediction, and the baseline that the effects add to."""
@@ -118,21 +126,32 @@ class Run:
     def importance(self, data: Any = None, labels: Any = None, **reading: Any) -> dict[str, float]:
         """By column, the rise in log loss or RMSE when it is shuffled. The arguments are those of `evaluate`."""
         source = data if labels is None else (data, labels)
-        return permutation_importance(self.predictor, self.read_labelled(source, _reading(reading)))
+        predictor = self.scored_predictor if source is None else self.predictor
+        return permutation_importance(predictor, self.read_labelled(source, _reading(reading)))
 
-    def outcomes(self, rows: Rows) -> Outcomes:
-        drift_counts = DriftCounts()
-        outcomes = self.predictor.outcomes(rows, drift_counts)
-        note_drift(drift_counts)
-        return outcomes
+    def score(self, source: Any, reading: Reading, data_dir: str | None = None) -> Scores:
+        """The scores on `source`, or without one on the run's own test rows."""
+        if source is None:
+            predictor, test = self.scored_predictor, self._with_test_rows(data_dir).test_to_score
+        else:
+            predictor, test = self.predictor, self.read_to_score(source, reading)
+        return predictor.score(outcomes_of(predictor, test.rows)) | test.remarks
+
+    def read_to_score(self, source: Any, reading: Reading) -> RowsToScore:
+        """Read labelled examples, and leave out those that the model has trained on."""
+        rows = sources.read_labelled(source, self.schema, reading)
+        try:
+            trained_on = self.folder.read_trained_on()
+        except UserError as error:
+            note(f"Scoring every row, since those that were trained on are not known. {error}")
+            trained_on = TrainedOn()
+        return trained_on.to_score(rows)
 
     def read_labelled(self, source: Any, reading: Reading, data_dir: str | None = None) -> Rows:
         """Read `source`, or without one the run's own test rows."""
         if source is not None:
             return sources.read_labelled(source, self.schema, reading)
-        if test := self.reload_dataset(data_dir).test:
-            return test
-        raise UserError("This run has no test rows. Give --test_data.")
+        return self._with_test_rows(data_dir).test
 
     def reload_dataset(self, data_dir: str | None = None) -> Dataset:
         """Read the run's data again, with its splits, refusing data that has changed. It downloads nothing."""
@@ -194,6 +213,12 @@ class Run:
                 )
             yield {name: cells[rows.index[0] : rows.index[-1] + 1] for name, cells in rows.kept.items()} | columns
 
+    def _with_test_rows(self, data_dir: str | None) -> Dataset:
+        dataset = self.reload_dataset(data_dir)
+        if not dataset.test:
+            raise UserError("This run has no test rows. Give --test_data.")
+        return dataset
+
     def _outputs(
         self, source: Any, reading: Reading, keep: Sequence[str] = ()
     ) -> Iterator[tuple[Rows, Arrays, np.ndarray]]:
@@ -202,6 +227,14 @@ class Run:
         for rows in sources.read_inputs(source, self.schema, reading, keep):
             yield from self.predictor.outputs(rows, drift_counts)
         note_drift(drift_counts)
+
+
+def outcomes_of(predictor: Predictor, rows: Rows) -> Outcomes:
+    """`Predictor.outcomes`, followed by a note of any drift."""
+    drift_counts = DriftCounts()
+    outcomes = predictor.outcomes(rows, drift_counts)
+    note_drift(drift_counts)
+    return outcomes
 
 
 def open_run(options: RunOptions) -> Run:

@@ -14,11 +14,12 @@ from kerasmlp.commands.announcement import announce
 from kerasmlp.commands.preparation import PreparedRun
 from kerasmlp.console import note
 from kerasmlp.data.dataset import Given
+from kerasmlp.data.structure import Structure
 from kerasmlp.errors import Interrupted, UserError
 from kerasmlp.network.memory import refuse_if_too_large
 from kerasmlp.predictor.summary import format_result
 from kerasmlp.runs import checkpoints
-from kerasmlp.runs.checkpoints import CheckpointStore, States
+from kerasmlp.runs.checkpoints import CheckpointStore
 from kerasmlp.runs.config_file import FINGERPRINT, differences
 from kerasmlp.runs.folder import RunFolder
 from kerasmlp.runs.opening import open_folder, read_checkpoint
@@ -48,7 +49,7 @@ def prepare(config: Config, given: Given | None = None, own_model: Any = None) -
 
 def train_in_memory(run: PreparedRun) -> Results:
     """Fit with no folder, as the estimators do."""
-    return _fit(run, _connect(run), checks_shift=False)
+    return _fit(run, _connect(run), CheckpointStore())
 
 
 def train_in_folder(run: PreparedRun, callbacks: Sequence[Any] = (), is_trial: bool = False) -> RunFolder | None:
@@ -92,9 +93,17 @@ def train_in_folder(run: PreparedRun, callbacks: Sequence[Any] = (), is_trial: b
         with deferred_signals() as signals:
             if folder:
                 _write_definition(folder, run)
-            results = _fit(run, cluster, not is_trial, folder, states, signals, callbacks)
+            store = CheckpointStore(states, folder.checkpoints if folder else None)
+            structures = () if is_trial else run.dataset.findings.structures
+            results = _fit(run, cluster, store, folder, signals, callbacks, structures)
+            if not is_trial:
+                results = results.with_test(run.dataset.test_to_score)
+            if not is_trial and run.dataset.needs_refit:
+                note("The latest rows have been scored. Training again with them, for the model that is saved.")
+                refit = _fit(preparation.for_refit(run), cluster, store.for_refit(), folder, signals, callbacks)
+                results = results.with_refit(refit)
             if folder:
-                save(folder, run.config, results if is_trial else results.with_test(run.dataset.test))
+                save(folder, run.config, results)
             # No worker leaves before the chief has saved the run.
             cluster.exchange(None)
     return folder
@@ -122,31 +131,30 @@ def _connect(run: PreparedRun) -> "Cluster":
 def _fit(
     run: PreparedRun,
     cluster: "Cluster",
-    checks_shift: bool,
+    store: CheckpointStore,
     folder: RunFolder | None = None,
-    states: States | None = None,
     signals: Sequence[int] = (),
     callbacks: Sequence[Any] = (),
+    structures: Sequence[Structure] = (),
 ) -> Results:
-    """Train from the checkpoint's `states` on. With a `folder`, write checkpoints and TensorBoard's files to it."""
+    """Train from the states in the `store` on. TensorBoard's files in the `folder` are those of a run's first fit."""
     from kerasmlp.commands.progress import Progress
     from kerasmlp.ensemble.train import train_ensemble
     from kerasmlp.network.context import TrainingContext
     from kerasmlp.tensorboard.callback import RunSummaries
 
-    store = CheckpointStore(states, folder.checkpoints if folder else None)
     with ExitStack() as stack:
         watchers: list[RunSummaries | Progress] = []
-        if folder:
+        if folder and not store.prefix:
             watchers.append(stack.enter_context(closing(RunSummaries(folder.path, run.config, run.data, store.states))))
-        watchers.append(stack.enter_context(closing(Progress(run.data.recipe, store.states))))
+        watchers.append(stack.enter_context(closing(Progress(run.data.recipe, store.own_states))))
         callback_makers = [watcher.callback for watcher in watchers]
         seconds = run.config.checkpoint_secs if folder else float("inf")
         context = TrainingContext(cluster, store, seconds, callback_makers, callbacks, signals)
         try:
-            results = train_ensemble(run.data, context, checks_shift, run.own_network)
+            results = train_ensemble(run.data, context, structures, run.own_network)
         except Interrupted as stop:
-            epochs = checkpoints.epochs_completed(store.states, run.data.recipe)
+            epochs = checkpoints.epochs_completed(store.own_states, run.data.recipe)
             where = f"after epoch {epochs}" if epochs else "early in training"
             model_dir = cluster.exchange(str(folder.path) if folder else "")[0]
             raise Interrupted(f"Stopped {where}, with a checkpoint.", stop.signal_number, model_dir) from None

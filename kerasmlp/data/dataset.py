@@ -1,7 +1,8 @@
 """A run's data: `load` reads and splits it for training, and `load_stored` reads it again for a stored run."""
 
 import zlib
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
@@ -10,8 +11,12 @@ import numpy as np
 
 from kerasmlp.data import sources
 from kerasmlp.data.earlier import Earlier
+from kerasmlp.data.folds import UNUSED
 from kerasmlp.data.hashes import row_hashes
-from kerasmlp.data.splits import Splits, split
+from kerasmlp.data.repeats import chance_of_repeat
+from kerasmlp.data.splits import Pieces, Splits, Splitter
+from kerasmlp.data.structure import Structure, find_structure
+from kerasmlp.data.trained_on import RowsToScore, TrainedOn
 from kerasmlp.errors import UserError
 from kerasmlp.predictor.rows import Rows, spool
 from kerasmlp.predictor.schema import Schema
@@ -36,6 +41,20 @@ class Given(NamedTuple):
     sample_weight: np.ndarray | None = None
 
 
+class Findings(NamedTuple):
+    """What `load` has found out about a run's rows, which is stored with its splits.
+
+    Attributes:
+        ancestors: What the runs behind --init_from have trained on.
+        chance_of_repeat: From `repeats.chance_of_repeat`.
+        structures: The columns that the rows might have to be split by.
+    """
+
+    ancestors: TrainedOn = TrainedOn()
+    chance_of_repeat: float = 0.0
+    structures: Sequence[Structure] = ()
+
+
 @dataclass(frozen=True)
 class Dataset:
     """All the rows of a run, and the split that each belongs to.
@@ -45,14 +64,16 @@ class Dataset:
         splits: The fold of each of `rows`.
         hashes: A uint64 for each of `rows`, from `row_hashes`.
         own_test: Test rows that came apart from `rows`: from --test_data, an .npz file's test pair or a tfds set.
-        earlier: The rows used by the run in --init_from.
+        findings: What was found out about the rows.
+        validation_data_rows: How many of `rows`, the last ones, are from --validation_data.
     """
 
     rows: Rows
     splits: Splits
     hashes: np.ndarray
     own_test: Rows | None = None
-    earlier: Earlier | None = None
+    findings: Findings = field(default_factory=Findings)
+    validation_data_rows: int = 0
 
     @property
     def schema(self) -> Schema:
@@ -69,6 +90,26 @@ class Dataset:
     @property
     def test(self) -> Rows:
         return self.rows[self.splits.test] if self.own_test is None else self.own_test
+
+    @cached_property
+    def trained_on(self) -> TrainedOn:
+        """All that the model learns from before it is scored."""
+        source = slice(len(self.rows) - self.validation_data_rows)
+        return self.findings.ancestors.followed_by(
+            self.splits.folds[source],
+            self.hashes[source],
+            self.rows[source].read_group_hashes(),
+            self.findings.chance_of_repeat,
+        )
+
+    @cached_property
+    def test_to_score(self) -> RowsToScore:
+        return self.trained_on.to_score(self.test)
+
+    @property
+    def needs_refit(self) -> bool:
+        """Whether the latest rows are held out, so that the model to be saved must train again with them."""
+        return self.rows.time is not None and len(self.splits.test) > 0
 
     @cached_property
     def shape(self) -> Shape:
@@ -88,6 +129,8 @@ class Dataset:
         rows, test = self.rows, self.own_test
         names = repr((self.schema.classes, [column.name for column in self.schema.columns])).encode()
         row_fields = [values[rows.index] for values in (rows.weights, rows.groups, rows.time) if values is not None]
+        if test and len(known := self.findings.ancestors.rows.trained):
+            test = test[np.flatnonzero(~np.isin(row_hashes(test), known))]
         test_fields = [row_hashes(test), test.read_weights()] if test else []
         return f"{_checksum(names)}-{_checksum(self.hashes, *row_fields)}-{_checksum(*test_fields)}"
 
@@ -110,24 +153,22 @@ def load(config: Config, given: Given | None = None, earlier: Earlier | None = N
         raise UserError("--test_split has no effect, because the data comes with test examples. Leave it out.")
 
     hashes = row_hashes(rows)
-    splits = split(rows, hashes, config, own_test is not None)
+    ancestors = earlier.trained_on if earlier else TrainedOn()
+    chance = chance_of_repeat(rows, hashes)
+    splitter = Splitter(config, own_test is not None, chance)
+    splits = earlier.split(splitter, rows, hashes) if earlier else splitter.split(rows, hashes)
+    if splits.pieces:
+        rows, hashes = _in_pieces(rows, splits.pieces), hashes[splits.pieces.rows]
+    dataset = Dataset(rows, splits, hashes, own_test, Findings(ancestors, chance, find_structure(rows)))
     if given.validation is not None:
-        validation = sources.read_labelled(given.validation, rows.schema, config)
-        splits = Splits(np.append(splits.folds, np.zeros(len(validation), np.int8)))
-        hashes = np.append(hashes, row_hashes(validation))
-        rows = _append_validation(rows, validation)
+        dataset = _with_validation(dataset, sources.read_labelled(given.validation, rows.schema, config))
     if rows.weights is not None:
-        _require_weight_in_each_split(rows, splits)
-
-    if earlier:
-        splits = earlier.keep_folds(splits, rows, hashes)
-        if own_test:
-            own_test = earlier.unseen(own_test)
-    return Dataset(rows, splits, hashes, own_test, earlier)
+        _require_weight_in_each_split(dataset.rows, dataset.splits)
+    return dataset
 
 
 def load_stored(
-    config: Config, schema: Schema, splits: Splits, given: Given | None = None, earlier: Earlier | None = None
+    config: Config, schema: Schema, splits: Splits, given: Given | None = None, findings: Findings | None = None
 ) -> Dataset:
     """Read a stored run's data again. The schema and the splits are taken as they are, and never inferred.
 
@@ -136,7 +177,7 @@ def load_stored(
         schema: The run's fitted schema, which the returned rows carry.
         splits: The run's splits.
         given: Examples from Python, which take the place of the sources in `config`.
-        earlier: The run in --init_from, if this one started from another.
+        findings: What `load` found out.
 
     Returns:
         The rows that `load` gave in training. An edited cell shows only in the `fingerprint`, so compare that too.
@@ -145,27 +186,60 @@ def load_stored(
         UserError: If the data no longer fits the schema, or has another number of rows.
     """
     given = _with_paths(given or Given(), config)
-    if earlier:
-        rows, own_test = earlier.read_stored(given.train, schema, config)
+    findings = findings or Findings()
+    if len(findings.ancestors.rows.hashes):
+        rows, own_test = Earlier(schema, findings.ancestors).read_stored(given.train, schema, config)
     else:
         rows, own_test = sources.read_stored(given.train, _unfitted(schema), config)
     rows = _with_sample_weight(rows, given.sample_weight)
     if given.test is not None:
         own_test = sources.read_labelled(given.test, rows.schema, config)
 
+    if splits.pieces:
+        _require_rows(int(splits.pieces.rows.max()) + 1, len(rows))
+        rows = _in_pieces(rows, splits.pieces)
     hashes = row_hashes(rows)
+    validation = None
     if given.validation is not None:
         validation = sources.read_labelled(given.validation, rows.schema, config)
         hashes = np.append(hashes, row_hashes(validation))
         rows = _append_validation(rows, validation)
-    if len(rows) != len(splits.folds):
-        raise UserError(
-            f"The run's data has changed since training: it had {len(splits.folds):,} rows, and has {len(rows):,}."
-        )
+    _require_rows(len(splits.folds), len(rows))
 
-    if own_test:
-        own_test = replace(earlier.unseen(own_test) if earlier else own_test, schema=schema)
-    return Dataset(replace(rows, schema=schema), splits, hashes, own_test, earlier)
+    own_test = own_test and replace(own_test, schema=schema)
+    return Dataset(replace(rows, schema=schema), splits, hashes, own_test, findings, len(validation or ()))
+
+
+def _require_rows(stored: int, found: int) -> None:
+    if found != stored:
+        raise UserError(f"The run's data has changed since training: it had {stored:,} rows, and has {found:,}.")
+
+
+def _in_pieces(rows: Rows, pieces: Pieces) -> Rows:
+    """A row for each piece, with its share of the weight."""
+    whole = rows[pieces.rows]
+    return Rows.whole(
+        rows.schema,
+        whole.read_features(),
+        whole.read_targets(),
+        texts=rows.texts,
+        source_rows=whole.read_source_rows(),
+        weights=whole.read_weights() * pieces.shares,
+    )
+
+
+def _with_validation(dataset: Dataset, validation: Rows) -> Dataset:
+    """Add the rows of --validation_data as fold 0, less those that are trained on unless none would be left."""
+    is_training_score = dataset.trained_on.to_score(validation).is_training_score
+    is_unused = dataset.trained_on.includes(validation) & (not is_training_score)
+    folds = np.append(dataset.splits.folds, np.where(is_unused, UNUSED, 0).astype(np.int8))
+    return replace(
+        dataset,
+        rows=_append_validation(dataset.rows, validation),
+        splits=replace(dataset.splits, folds=folds, is_validation_trained_on=is_training_score),
+        hashes=np.append(dataset.hashes, row_hashes(validation)),
+        validation_data_rows=len(validation),
+    )
 
 
 def _with_paths(given: Given, config: Config) -> Given:
@@ -212,6 +286,11 @@ def _append_validation(train: Rows, validation: Rows) -> Rows:
         # Groups and time only decide splits, and the validation rows' split is settled.
         return None if values is None else np.pad(values[train.index], (0, len(validation)), "maximum")
 
+    group_hashes = train.read_group_hashes()
+    if group_hashes is not None:
+        # A file with no such column is taken to hold a group of its own.
+        added = validation.read_group_hashes()
+        group_hashes = np.append(group_hashes, np.zeros(len(validation), np.uint64) if added is None else added)
     weights = None
     if train.weights is not None:
         weights = np.concatenate([train.read_weights(), validation.read_weights()])
@@ -223,6 +302,7 @@ def _append_validation(train: Rows, validation: Rows) -> Rows:
         source_rows=np.concatenate([train.read_source_rows(), validation.read_source_rows()]),
         weights=weights,
         groups=padded(train.groups),
+        group_hashes=group_hashes,
         time=padded(train.time),
     )
 

@@ -5,28 +5,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kerasmlp.console import note
 from kerasmlp.data import sources
-from kerasmlp.data.hashes import row_hashes
-from kerasmlp.data.splits import ALWAYS_TRAINED, TEST, Splits
+from kerasmlp.data.folds import ALWAYS_TRAINED, TEST, without_gaps
+from kerasmlp.data.hashes import look_up
+from kerasmlp.data.splits import Splits, Splitter
+from kerasmlp.data.trained_on import TrainedOn
 from kerasmlp.errors import UserError, listing
 from kerasmlp.predictor.rows import Rows
 from kerasmlp.predictor.schema import Schema
 from kerasmlp.settings.config import Config
 
+# In place of a fold, for a row that no earlier run has met.
+NEW = -100
+# Where most rows are old ones, up to this share of the new rows makes up for the test rows that are lacking.
+MAX_NEW_TEST_SHARE = 0.5
+
 
 class Earlier(NamedTuple):
-    """The rows that the run in --init_from, and any run that it started from, trained or validated on.
-
-    Attributes:
-        schema: That run's fitted schema.
-        hashes: A uint64 for each of those rows, from `row_hashes`.
-        folds: The fold that each of them was in.
-    """
+    """The run in --init_from: its fitted schema, and the rows that it and its own ancestors have met."""
 
     schema: Schema
-    hashes: np.ndarray
-    folds: np.ndarray
+    trained_on: TrainedOn
 
     def read_training(self, source: Any, config: Config) -> tuple[Rows, Rows | None]:
         """Do what `sources.read_training` does, in the earlier run's form. Data of another form is refused."""
@@ -49,33 +48,45 @@ class Earlier(NamedTuple):
 
         return replace(rows, schema=replace(rows.schema, strokes=measure_strokes(rows))), own_test
 
-    def keep_folds(self, splits: Splits, rows: Rows, hashes: np.ndarray) -> Splits:
-        """Return `splits`, changed so that the rows that the earlier run used keep their folds."""
-        order = np.argsort(self.hashes)
-        nearest = order[np.searchsorted(self.hashes, hashes, sorter=order) % len(order)]
-        seen = self.hashes[nearest] == hashes
-        folds = splits.folds.copy()
+    def split(self, splitter: Splitter, rows: Rows, hashes: np.ndarray) -> Splits:
+        """Rows and groups that an earlier run has met keep their folds. The new ones are split among themselves."""
+        if splitter.repeats_are_usual and rows.groups is None and rows.time is None:
+            return splitter.split(rows, hashes)
+        folds = self._known_folds(rows, hashes)
+        share = splitter.test_share
+        if rows.time is not None or not share:
+            folds[folds == TEST] = NEW
+        if len(new := np.flatnonzero(folds == NEW)):
+            if rows.time is None:
+                lacking = share * len(rows) - np.count_nonzero(folds == TEST)
+                share = max(share, min(lacking / len(new), MAX_NEW_TEST_SHARE))
+            sides = splitter.test_folds(rows[new], hashes[new], share)
+            folds[new] = np.where(sides == ALWAYS_TRAINED, NEW, sides)
 
-        if rows.groups is None and rows.time is None:
-            # New rows replace the test rows that turn out to have been used, as far as there are new ones.
-            spare = np.random.default_rng(0).permutation(np.flatnonzero(~seen & (folds != TEST)))
-            lost_test_rows = np.count_nonzero(seen & (folds == TEST))
-            folds[spare[:lost_test_rows]] = TEST
-        earlier_folds = self.folds[nearest[seen]]
-        folds[seen] = np.where(earlier_folds < splits.count, earlier_folds, ALWAYS_TRAINED)
-
-        # Member k validates on fold k, so the folds must be numbered with no gap.
-        fold_sizes = np.bincount(folds[folds >= 0], minlength=splits.count + 1)
-        empty_fold = fold_sizes.argmin()
-        folds[folds >= empty_fold] = ALWAYS_TRAINED
+        new, old = np.flatnonzero(folds == NEW), np.flatnonzero(folds >= ALWAYS_TRAINED)
+        fold_count = splitter.count_folds(rows, len(new) + len(old))
+        if len(new):
+            # Even under --time they are dealt at random. Every member then learns the new period, and is stopped by
+            # how well it has.
+            folds[new] = splitter.validation_folds(replace(rows, time=None)[new], hashes[new], fold_count)
+        # Member k goes on from the one that never saw fold k, so no fold can be given another number.
+        most_folds = max(fold_count, 1 if splitter.validation_share else 0)
+        first_empty_fold = np.bincount(folds[folds >= 0], minlength=most_folds + 1).argmin()
+        folds[folds >= min(most_folds, first_empty_fold)] = ALWAYS_TRAINED
+        rest = folds >= ALWAYS_TRAINED
+        if not rest.any():
+            return Splits(np.full(len(rows), ALWAYS_TRAINED, np.int8))
+        folds[rest] = without_gaps(folds[rest])
         return Splits(folds)
 
-    def unseen(self, test: Rows) -> Rows:
-        """Return the test rows that the earlier run did not use."""
-        used = np.isin(row_hashes(test), self.hashes)
-        if used.any():
-            note(f"Left out {used.sum():,} test rows that the run in --init_from trained on.")
-        return test[np.flatnonzero(~used)]
+    def _known_folds(self, rows: Rows, hashes: np.ndarray) -> np.ndarray:
+        known = self.trained_on
+        folds = look_up(known.rows.hashes, known.rows.folds, hashes, NEW)
+        if (group_hashes := rows.read_group_hashes()) is None:
+            return folds
+        # A known row also tells its group's fold, which a run of format 2 did not store.
+        groups = known.groups.followed_by(group_hashes, folds)
+        return look_up(groups.hashes, groups.folds, group_hashes, NEW)
 
     def _require_same(self, schema: Schema, *fields: str) -> None:
         """Refuse a schema that has a new column, or differs from the earlier one in any of `fields`."""

@@ -3,11 +3,14 @@
 Runs store these numbers, so the arithmetic must never change.
 """
 
+import hashlib
 import zlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from kerasmlp.predictor.labels import spelling
 from kerasmlp.predictor.rows import Rows
 
 # 2^64 over the golden ratio: an odd number whose multiples spread evenly over all 64 bits.
@@ -18,6 +21,17 @@ CHUNK_BYTES = 2**18
 
 def row_hashes(rows: Rows) -> np.ndarray:
     """Return uint64 of shape (rows,), made from each row's features and target."""
+    return mix(feature_hashes(rows) ^ mix(_bits(rows.read_targets())))
+
+
+def label_hashes(labels: Sequence[str]) -> np.ndarray:
+    """Return uint64 of shape (labels,). A spreadsheet's changes of letter case and leading zeros do not count."""
+    texts = (spelling(label).casefold().lstrip("0").encode(errors="replace") for label in labels)
+    return np.frombuffer(b"".join(hashlib.blake2b(text, digest_size=8).digest() for text in texts), "<u8")
+
+
+def feature_hashes(rows: Rows) -> np.ndarray:
+    """Return uint64 of shape (rows,), made from each row's features alone."""
     # A text's code depends on the other texts in its file, so the text's checksum is hashed in its place.
     text_checksums = {
         position: np.array([zlib.crc32(text.encode(errors="replace")) for text in texts], np.float64)
@@ -27,11 +41,20 @@ def row_hashes(rows: Rows) -> np.ndarray:
     for chunk in rows.chunks(max(1, CHUNK_BYTES // rows.row_bytes)):
         values = chunk.read_features()
         hashes.append(_hash_sparse(values) if rows.schema.source == "sparse" else _hash_dense(values, text_checksums))
-    return _mix(np.concatenate(hashes) ^ _mix(_bits(rows.read_targets())))
+    return np.concatenate(hashes)
+
+
+def look_up(keys: np.ndarray, values: np.ndarray, wanted: np.ndarray, default: int) -> np.ndarray:
+    """For each `wanted` hash, the value of the first of the `keys` that equals it, or else the `default`."""
+    keys, first_places = np.unique(keys, return_index=True)
+    if not len(keys):
+        return np.full(len(wanted), default, values.dtype)
+    nearest = np.searchsorted(keys, wanted) % len(keys)
+    return np.where(keys[nearest] == wanted, values[first_places[nearest]], default)
 
 
 def _hash_sparse(matrix: Any) -> np.ndarray:
-    entries = _mix(_mix(matrix.indices.astype(np.uint64) + MULTIPLIER) ^ _bits(matrix.data))
+    entries = mix(mix(matrix.indices.astype(np.uint64) + MULTIPLIER) ^ _bits(matrix.data))
     running_sums = np.append(np.uint64(0), np.cumsum(entries))
     return np.diff(running_sums[matrix.indptr])
 
@@ -47,7 +70,7 @@ def _hash_dense(values: np.ndarray, text_checksums: dict[int, np.ndarray]) -> np
             values[:, position] = checksums[values[:, position].astype(np.intp)]
         words = _bits(values)
     column_salts = np.arange(words.shape[1], dtype=np.uint64) * MULTIPLIER
-    return _mix(words + column_salts).sum(axis=1)
+    return mix(words + column_salts).sum(axis=1)
 
 
 def _bits(numbers: np.ndarray) -> np.ndarray:
@@ -55,7 +78,7 @@ def _bits(numbers: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(numbers), np.nan, numbers.astype(np.float64) + 0.0).view(np.uint64)
 
 
-def _mix(words: np.ndarray) -> np.ndarray:
+def mix(words: np.ndarray) -> np.ndarray:
     """Scramble each word, so that every bit of it affects every bit of the result."""
     words = (words ^ (words >> np.uint64(32))) * MULTIPLIER
     words = (words ^ (words >> np.uint64(29))) * MULTIPLIER

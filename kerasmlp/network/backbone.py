@@ -10,7 +10,7 @@ import numpy as np
 
 from kerasmlp.console import is_terminal, note
 from kerasmlp.data.dataset import Dataset
-from kerasmlp.data.splits import TEST
+from kerasmlp.data.folds import TEST
 from kerasmlp.errors import UserError
 from kerasmlp.network.policy import dtype_policy
 from kerasmlp.predictor.keras_part import Backbone
@@ -26,14 +26,17 @@ _last: dict[tuple, tuple[Backbone, Dataset]] = {}
 
 
 def backbone_features(preset: str, dataset: Dataset) -> tuple[Backbone, Dataset]:
-    """The backbone, and `dataset` with its features in the place of the pictures. Test rows are left unread."""
+    """The backbone, and `dataset` with its features in the place of the pictures. Test rows are left unread.
+
+    Under --time they are read too, since the saved model trains on them.
+    """
     key = (preset, dataset.fingerprint, dataset.splits.folds.tobytes())
     if key not in _last:
         part = Backbone(build_backbone(preset, dataset.schema.input_shape))
-        used = np.flatnonzero(dataset.splits.folds != TEST)
+        used = np.flatnonzero((dataset.splits.folds != TEST) | dataset.needs_refit)
         values = np.zeros((len(dataset.rows), part.model.output_shape[1]), np.float32)
         values[used] = _features(part, dataset.rows[used])
-        rows = Rows.whole(feature_schema(dataset.schema, values.shape[1]), values, dataset.rows.read_targets())
+        rows = replace(dataset.rows, schema=feature_schema(dataset.schema, values.shape[1]), values=values)
         _last.clear()
         _last[key] = part, replace(dataset, rows=rows, own_test=None)
     return _last[key]

@@ -39,7 +39,7 @@ class NetworkInTraining:
 
     @property
     def is_probe(self) -> bool:
-        """Whether it is one of the quick fits of `ensemble/shift.py`, which are no part of the model."""
+        """Whether it is one of the quick fits of `ensemble/probes.py`, which are no part of the model."""
         return self.name != self.hyperparameters.preset
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kerasmlp.data.splits import Splits
+from kerasmlp.network.continuation import extended_predictor
 from kerasmlp.network.projection import fit_projection, project
 from kerasmlp.predictor.encoders import PixelEncoder, SparseEncoder
 from kerasmlp.predictor.encoders.base import rounded_up
@@ -52,20 +53,31 @@ class TrainingData:
         splits: Each row's fold.
         recipe: The networks that will train.
         initial_model: A trained model to go on from. Its encoders and head are kept, and not fitted anew.
+        extends_model: Whether to make room in that model for new levels and later times. A run that an earlier release
+            began has none in its checkpoints.
     """
 
-    def __init__(self, rows: Rows, splits: Splits, recipe: Recipe, initial_model: Predictor | None = None) -> None:
+    def __init__(
+        self,
+        rows: Rows,
+        splits: Splits,
+        recipe: Recipe,
+        initial_model: Predictor | None = None,
+        extends_model: bool = False,
+    ) -> None:
         self.rows = rows
         self.splits = splits
         self.recipe = recipe
         self.initial_model = initial_model
+        self.extends_model = extends_model
         self.trained_positions = splits.trained
         trained = rows[self.trained_positions]
         hyperparameters = recipe.presets[0]
         # It has no members yet.
         self.predictor: Predictor
         if initial_model:
-            self.predictor = _for_more_rows(initial_model, trained)
+            model = extended_predictor(initial_model, trained) if extends_model else initial_model
+            self.predictor = _for_more_rows(model, trained)
         else:
             self.predictor = Predictor.fit(trained, is_linear=not hyperparameters.hidden)
         # A table's folds train as one model, with an axis for the members. Pictures get one ordinary network.
@@ -153,4 +165,4 @@ class TrainingData:
 def _for_more_rows(model: Predictor, rows: Rows) -> Predictor:
     """A trained model's encoders and head, ready to train on `rows`."""
     encoders = tuple(each.with_room_for(rows) if isinstance(each, SparseEncoder) else each for each in model.encoders)
-    return replace(model, encoders=encoders, members=(), conformal_scores=np.zeros(0))
+    return replace(model, encoders=encoders, members=(), conformal_scores=np.zeros(0), interval_growth=0.0)

@@ -10,7 +10,7 @@ from kerasmlp.errors import Diverged
 from kerasmlp.network.context import NetworkInTraining
 from kerasmlp.network.data import TrainingData
 from kerasmlp.network.losses import PLAIN_LOSS
-from kerasmlp.network.validation import monitored_loss, predict_held_out
+from kerasmlp.network.validation import calibrated_outcomes, monitored_losses, predict_held_out
 from kerasmlp.predictor.member import Member
 from kerasmlp.training.schedules import WarmUpAndDecay
 from kerasmlp.training.strategies import Cluster
@@ -29,9 +29,11 @@ class EpochScores(keras.callbacks.Callback):
         self.cluster = cluster
         self.head = data.predictor.head
         self.has_validation = bool(data.splits.count) and not network.is_probe
-        # The name under which the logs hold `validation.monitored_loss`.
+        # The name under which the logs hold the mean of `validation.monitored_losses`.
         loss = network.hyperparameters.loss
         self.monitor = {None: "val_calibrated_loss", "squared_error": "val_loss"}.get(loss, f"val_{loss}")
+        # For each fold, the part of the latest monitored loss that comes from the other folds.
+        self.other_folds_losses: list[float] = []
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self.started = time.perf_counter()
@@ -43,7 +45,9 @@ class EpochScores(keras.callbacks.Callback):
             row = {"epoch": epoch + 1, "seconds": seconds, **self.training_scores(logs, members)}
             if self.has_validation:
                 # Every worker takes the chief's scores, so that all of them stop at the same epoch.
-                row |= self.cluster.exchange(self._validation_scores(members) if self.cluster.is_chief else None)[0]
+                own = self._validation_scores(members) if self.cluster.is_chief else None
+                scores, self.other_folds_losses = self.cluster.exchange(own)[0]
+                row |= scores
         row["learning_rate"] = self.last_learning_rate(epoch)
         weights = [array for member in members for array in member.weights.values()]
         if not all(np.isfinite(values).all() for values in [np.array(list(row.values())), *weights]):
@@ -63,13 +67,14 @@ class EpochScores(keras.callbacks.Callback):
         loss *= (self.head.scale * self.head.raw_spread) ** 2
         return {"loss": loss, "rmse": loss**0.5}
 
-    def _validation_scores(self, members: list[Member]) -> dict[str, float]:
+    def _validation_scores(self, members: list[Member]) -> tuple[dict[str, float], list[float]]:
         held_out = predict_held_out(self.data, members)
-        outcomes = self.head.outcomes(self.head.link(held_out.raw), held_out.targets, held_out.weights)
+        outcomes = calibrated_outcomes(self.head, held_out)
         scores = {"val_loss": outcomes.loss, f"val_{self.head.metric}": getattr(outcomes, self.head.metric)}
-        if self.network.hyperparameters.patience and self.monitor not in scores:
-            scores[self.monitor] = monitored_loss(self.head, self.network.hyperparameters.loss, held_out)
-        return scores
+        totals = held_out.fold_totals(monitored_losses(self.head, self.network.hyperparameters.loss, outcomes))
+        if self.network.hyperparameters.patience:
+            scores.setdefault(self.monitor, float(totals.sum()))
+        return scores, (totals.sum() - totals).tolist()
 
     def last_learning_rate(self, epoch: int) -> float:
         hyperparameters, steps = self.network.hyperparameters, self.params["steps"]

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kerasmlp.network.continuation import extended_members
 from kerasmlp.network.data import Fold, TrainingData
 from kerasmlp.predictor.encoders import MemberData, Transform
 from kerasmlp.predictor.encoders.number_transform import NumberTransform, with_one_shape
@@ -55,12 +56,7 @@ class NetworkSize(NamedTuple):
 def initial_members(data: TrainingData, hyperparameters: Hyperparameters, folds: Sequence[Fold]) -> list[InitialMember]:
     """A member for each fold. All have arrays of the same shapes, so that they can be stacked."""
     if data.initial_model:
-        # Each fold goes on from the member that never saw its rows.
-        earlier = _members_of(data.initial_model, hyperparameters)
-        return [
-            InitialMember(replace(earlier[fold.number % len(earlier)], fold=fold.number, error_model=None))
-            for fold in folds
-        ]
+        return list(map(InitialMember, _continued_members(data, data.initial_model, hyperparameters, folds)))
     members = [_member_data(data, hyperparameters, fold) for fold in folds]
     transforms = _fit_transforms(data.predictor, members)
     return [_initial_member(data, *each) for each in zip(folds, members, transforms, strict=True)]
@@ -78,7 +74,7 @@ def trained_members(initial: Sequence[InitialMember], stacked_weights: Arrays) -
 def network_size(data: TrainingData, hyperparameters: Hyperparameters) -> NetworkSize:
     """The size that a preset's members will have. No Dense layer is made, so this is safe for one that is too large."""
     if data.initial_model:
-        member = _members_of(data.initial_model, hyperparameters)[0]
+        (member,) = _continued_members(data, data.initial_model, hyperparameters, data.folds(hyperparameters)[:1])
         return NetworkSize(member.widths, member.encoder_parameters)
     member_data = _member_data(data, hyperparameters, data.folds(hyperparameters)[0])
     (transforms,) = _fit_transforms(data.predictor, [member_data])
@@ -93,8 +89,16 @@ def fit_fixed_transforms(data: TrainingData, hyperparameters: Hyperparameters, f
     return transforms
 
 
-def _members_of(model: Predictor, hyperparameters: Hyperparameters) -> list[Member]:
-    return [member for member in model.members if member.preset == hyperparameters.preset]
+def _continued_members(
+    data: TrainingData, model: Predictor, hyperparameters: Hyperparameters, folds: Sequence[Fold]
+) -> list[Member]:
+    """Each fold goes on from the member of `model` that never saw its rows."""
+    earlier = [member for member in model.members if member.preset == hyperparameters.preset]
+    members = [replace(earlier[fold.number % len(earlier)], fold=fold.number, error_model=None) for fold in folds]
+    if not data.extends_model or not model.schema.columns:
+        return members
+    member_data = [_member_data(data, hyperparameters, fold) for fold in folds]
+    return extended_members(members, member_data, model, data.predictor, data.rows[data.trained_positions])
 
 
 def _member_data(data: TrainingData, hyperparameters: Hyperparameters, fold: Fold) -> MemberData:

@@ -52,6 +52,8 @@ class OwnNetwork:
             )
         if source is None and config.model == IN_MEMORY:
             raise UserError("This run's model was passed from Python. Pass it to kerasmlp.train again.")
+        self.config = config
+        self.source = source
         self.data = data
         self.cluster = cluster
         (self.hyperparameters,) = data.recipe.presets
@@ -79,6 +81,10 @@ class OwnNetwork:
         # Each replica must get the same number of rows.
         self.batch_size += -self.batch_size % cluster.replicas
         self.live_part = KerasPart(self._with_raw_outputs(self.model))
+
+    def untrained_for(self, data: TrainingData) -> "OwnNetwork":
+        """The model as the user gave it, for other rows."""
+        return OwnNetwork(self.config, self.source, data, self.cluster)
 
     def compile_if_needed(self, steps: int) -> None:
         """A model that came uncompiled gets the run's optimizer and loss."""

@@ -44,7 +44,7 @@ def train_own_network(own: OwnNetwork, context: TrainingContext) -> TrainedNetwo
         state = fit_with_callbacks(model, batches, network, state, scores, context, validation)
         context.checkpoints.put(name, state)
     member = own.finished_member(state.best_weights)
-    return TrainedNetwork(hyperparameters, [fold], [member], state.history, state.best_epoch, compile_seconds)
+    return TrainedNetwork(hyperparameters, [fold], [member], state, compile_seconds)
 
 
 class OwnEpochScores(EpochScores):

@@ -15,6 +15,7 @@ from kerasmlp.layers.encoding import TableEncoding
 from kerasmlp.layers.wrappers import AdversarialTraining, WithTrend
 from kerasmlp.models import build_ensemble, build_linear, build_mlp
 from kerasmlp.network import layers_for, model_cache
+from kerasmlp.network.best_epochs import BestEpochs
 from kerasmlp.network.context import NetworkInTraining, TrainingContext
 from kerasmlp.network.data import Fold, TrainingData
 from kerasmlp.network.epoch_scores import EpochScores
@@ -24,7 +25,7 @@ from kerasmlp.network.optimizers import optimizer_for
 from kerasmlp.network.policy import dtype_policy
 from kerasmlp.network.variables import ModelVariables, weights_by_name
 from kerasmlp.predictor.member import Member
-from kerasmlp.runs.checkpoints import History, NetworkState
+from kerasmlp.runs.checkpoints import NetworkState
 from kerasmlp.settings.hyperparameters import Hyperparameters
 from kerasmlp.training.batches import Batches
 from kerasmlp.training.callbacks import Checkpoint, EarlyStopping
@@ -43,8 +44,7 @@ class TrainedNetwork:
     folds: Sequence[Fold]
     # One for each fold, as plain arrays.
     members: Sequence[Member]
-    history: History
-    best_epoch: int
+    state: NetworkState
     compile_seconds: float
 
 
@@ -99,7 +99,7 @@ def train_network(
             )
         context.checkpoints.put(name, state)
     members = trained_members(initial, state.best_weights)
-    return TrainedNetwork(hyperparameters, folds, members, state.history, state.best_epoch, compile_seconds)
+    return TrainedNetwork(hyperparameters, folds, members, state, compile_seconds)
 
 
 def build_model(hyperparameters: Hyperparameters, initial: Sequence[InitialMember], data: TrainingData) -> keras.Model:
@@ -153,17 +153,25 @@ def fit_with_callbacks(
         state.best_weights,
         EXACT_SHARE if len(network.folds) > 1 else 0.0,
     )
+    best_epochs = BestEpochs(scores, variables.read_weights, state)
+    keepers: list[EarlyStopping | BestEpochs] = []
+    if hyperparameters.patience:
+        keepers = [early_stopping, best_epochs] if len(network.folds) > 1 else [early_stopping]
+
+    def state_now() -> NetworkState:
+        now = NetworkState(list(network.history), best_weights=keepers[-1].best_weights if keepers else {})
+        if best_epochs not in keepers or not best_epochs.epochs.all():
+            return now
+        return replace(now, member_epochs=best_epochs.epochs.tolist(), member_losses=best_epochs.losses.tolist())
 
     def save(step: int) -> None:
-        best = early_stopping.best_weights if hyperparameters.patience else {}
         arrays = variables.read_state(with_metrics=step > 0)
-        unfinished = NetworkState(list(network.history), best_weights=best, step=step, variables=arrays)
-        context.checkpoints.put(network.name, unfinished)
+        context.checkpoints.put(network.name, replace(state_now(), step=step, variables=arrays))
         context.checkpoints.write()
 
     callbacks = [
         scores,
-        *([early_stopping] if hyperparameters.patience else []),
+        *keepers,
         *context.callbacks_for(network),
         Checkpoint(save, context.checkpoint_seconds, context.stop_request),
     ]
@@ -178,5 +186,5 @@ def fit_with_callbacks(
         verbose=0,
     )
     if hyperparameters.patience:
-        return NetworkState(network.history, early_stopping.best_epoch + 1, early_stopping.best_weights)
+        return replace(state_now(), best_epoch=early_stopping.best_epoch + 1)
     return NetworkState(network.history, len(network.history), variables.read_weights())

@@ -2,14 +2,19 @@
 
 A log-linear fit on a member's inputs and last hidden layer gives each row's expected error. Held-out errors, divided
 by that, say how many expected errors an interval must span. So intervals are wider where the errors are larger.
+
+Under --time the held-out errors are those of forecasts, and an interval also widens with the time since the last
+training row, as a random walk spreads.
 """
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from kerasmlp.errors import UserError
+from kerasmlp.predictor.encoders import NumberEncoder
 from kerasmlp.predictor.member import ErrorModel, Member
 from kerasmlp.predictor.ops import Arrays
 from kerasmlp.predictor.predictor import Predictor
@@ -22,6 +27,20 @@ RIDGE_PENALTIES = (30.0, 300.0, 3000.0, 1e9)
 ITERATIONS = 4
 # The penalty that gives the narrowest intervals at these levels is kept.
 USUAL_LEVELS = (0.8, 0.9, 0.95)
+# The shares by which a forecast's squared error may grow over the longest horizon.
+GROWTHS = (0, 1, 2, 4, 8, 16, 32, 64, 128)
+
+
+class Forecasts(NamedTuple):
+    """Rows that were each predicted from earlier rows alone. The arrays have the shape (rows,)."""
+
+    rows: Rows
+    # Absolute.
+    errors: np.ndarray
+    # The time from the last row that was trained on.
+    horizons: np.ndarray
+    # From 0 on, the number of the fit that predicted the row.
+    origins: np.ndarray
 
 
 def with_intervals(predictor: Predictor, rows: Rows, folds: np.ndarray, errors: np.ndarray) -> Predictor:
@@ -56,15 +75,36 @@ def with_intervals(predictor: Predictor, rows: Rows, folds: np.ndarray, errors: 
     return replace(predictor, members=members, conformal_scores=np.sort(scores[best]) * unit)
 
 
+def with_forecasts(predictor: Predictor, forecasts: Forecasts) -> Predictor:
+    """Calibrate on `forecasts` the intervals of a predictor that has them from `with_intervals`."""
+    chunks = forecasts.rows.chunks(predictor.rows_per_chunk)
+    scores = forecasts.errors / np.concatenate([_expected(predictor, predictor.prepare(chunk)) for chunk in chunks])
+    # Forecasts may seem easier than the validation rows, if the hardest season came early or if a probe stands in for
+    # a weaker model of the user's. The future is then taken to be as hard as those.
+    scores *= max(1.0, predictor.conformal_scores.mean() / (scores.mean() or np.inf))
+    growths = np.array(GROWTHS if _time_encoder(predictor) else [0]) / forecasts.horizons.max()
+    widening = np.sqrt(1 + growths[:, None] * forecasts.horizons)
+    # This picks the growth under which the errors are likeliest, if they follow a Laplace distribution.
+    best = np.argmin((scores / widening).mean(axis=1) * np.exp(np.log(widening).mean(axis=1)))
+    scores /= widening[best]
+    # A few origins give only a rough idea of the errors' size. The more they differ, the more is added for that.
+    sizes = np.bincount(forecasts.origins, scores) / np.bincount(forecasts.origins)
+    if len(sizes) > 1 and sizes.any():
+        scores *= np.hypot(1, sizes.std(ddof=1) / sizes.mean())
+    conformal_scores = np.sort(scores)[:: 1 + len(scores) // MAX_ROWS]
+    return replace(predictor, conformal_scores=conformal_scores, interval_growth=float(growths[best]))
+
+
 def interval(
     predictor: Predictor, inputs: Arrays, predictions: np.ndarray, level: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Lower and upper bounds that hold the target for a share `level` of the rows."""
     multiple = conformal_quantile(predictor, level)
-    expected = [
-        member.error_model(_features(predictor, member, inputs)) for member in predictor.members if member.error_model
-    ]
-    half_width = np.mean(expected, axis=0) * multiple
+    half_width = _expected(predictor, inputs) * multiple
+    if predictor.interval_growth and (found := _time_encoder(predictor)):
+        encoder, column = found
+        horizons = np.fmax(inputs["numbers"][:, column] - encoder.high[column], 0)
+        half_width *= np.sqrt(1 + predictor.interval_growth * horizons)
     floor = 0 if predictor.head.activation == "softplus" else -np.inf
     return np.maximum(predictions - half_width, floor), predictions + half_width
 
@@ -87,6 +127,20 @@ def constant_error_model(predictor: Predictor, member: Member) -> ErrorModel:
     """One that expects the same error of every row."""
     columns = min(predictor.schema.width, MAX_FEATURES)
     return ErrorModel(np.zeros(2 + columns + min(member.widths[-2], MAX_FEATURES), np.float32))
+
+
+def _expected(predictor: Predictor, inputs: Arrays) -> np.ndarray:
+    """(rows,): the size of error to expect, relative to the mean size."""
+    with_models = [(member, member.error_model) for member in predictor.members if member.error_model]
+    return np.mean([error_model(_features(predictor, member, inputs)) for member, error_model in with_models], axis=0)
+
+
+def _time_encoder(predictor: Predictor) -> tuple[NumberEncoder, int] | None:
+    """The encoder that has the --time column, and that column's index in it."""
+    for encoder in predictor.encoders:
+        if isinstance(encoder, NumberEncoder) and (column := encoder.time_column(predictor.schema)) is not None:
+            return encoder, column
+    return None
 
 
 def _features(predictor: Predictor, member: Member, inputs: Arrays) -> np.ndarray:

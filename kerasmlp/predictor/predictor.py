@@ -38,6 +38,8 @@ class Predictor:
     conformal_scores: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float32))
     # Under --backbone: it turns the schema's pictures into the features that the encoders take.
     backbone: Backbone | None = None
+    # Under --time: the share by which an interval's squared width grows in each unit of time after the last row.
+    interval_growth: float = 0.0
 
     @classmethod
     def fit(cls, rows: Rows, is_linear: bool) -> Self:

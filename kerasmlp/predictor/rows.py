@@ -42,8 +42,10 @@ class Rows:
         source_rows: Each stored row's number in its source, from 0. None if the reader left no row out.
         weights: Each stored row's weight in the loss and the scores. None if all are equal.
         groups: For each stored row, a whole number that is equal within a --group.
+        group_hashes: For each stored row, a hash of its group's name, which is the same in any file.
         time: For each stored row, a float64 that rises with --time.
         kept: Columns that `predict` copies ahead of its own: pictures' file names, and those named by --keep.
+        unused: By name, the kind and the values of each column of a training table that the model does not get.
     """
 
     schema: Schema
@@ -54,8 +56,10 @@ class Rows:
     source_rows: np.ndarray | None = None
     weights: np.ndarray | None = None
     groups: np.ndarray | None = None
+    group_hashes: np.ndarray | None = None
     time: np.ndarray | None = None
     kept: Mapping[str, Any] = field(default_factory=dict)
+    unused: Mapping[str, tuple[str, np.ndarray]] = field(default_factory=dict)
 
     @classmethod
     def whole(cls, schema: Schema, values: Any, targets: np.ndarray | None = None, **more: Any) -> "Rows":
@@ -102,6 +106,9 @@ class Rows:
         times = self.time[self.index]
         ranks = np.searchsorted(np.sort(times), times)
         return ranks * TIME_CLUSTERS // max(1, len(self))
+
+    def read_group_hashes(self) -> np.ndarray | None:
+        return None if self.group_hashes is None else self.group_hashes[self.index]
 
     def read_source_rows(self) -> np.ndarray:
         """Return each row's number in its source, from 0."""

@@ -78,6 +78,11 @@ class Outcomes:
         return self.loss**0.5
 
     @property
+    def errors(self) -> np.ndarray:
+        """The absolute errors of a regression."""
+        return np.abs(self.predicted - self.targets)
+
+    @property
     def accuracy(self) -> float:
         """The weighted share of the rows whose class is predicted correctly."""
         return self.mean(self.predicted == self.targets)

@@ -31,6 +31,7 @@ NAMES = {
 PERCENTAGE_SCORES = ("accuracy", "precision", "recall", "f1")
 FOUR_DECIMAL_SCORES = ("r2", "roc_auc", "average_precision")
 NO_BETTER = "This model is no better than guessing: its loss is not clearly below that of ignoring the input."
+REFITTED = "The scores are of a model that had not seen the latest rows. The saved model has learned them too."
 
 
 def headline(scores: Mapping[str, Any]) -> str:
@@ -96,11 +97,27 @@ def layer_table(widths: list[int], looked_up: int = 0) -> Table:
     return table
 
 
+def score_title(split: str, scores: Scores) -> str:
+    """Return `split`, such as "Test", unless the scores are cross-validated or are of rows that were trained on."""
+    if scores.get("is_training_score"):
+        return "Training"
+    return "Cross-validated" if "folds" in scores else split
+
+
+def trained_on_remarks(split: str, scores: Scores | None) -> list[str]:
+    """Return a sentence about the rows of `split`, such as "test", that the model has trained on; or none."""
+    if not scores or not scores.get("trained_on"):
+        return []
+    known = "the model has trained on them or on their group"
+    if scores["is_training_score"]:
+        return [f"The {split} rows give only a training score, which says little about new data: {known}."]
+    return [f"Left out {scores['trained_on']:,} of the {split} rows: {known}."]
+
+
 def score_line(split: str, scores: Scores) -> str:
-    """Return the headline score in a line. `split`, such as "Test", is its title unless it is cross-validated."""
+    """Return the headline score in a line. `split` is as for `score_title`."""
     name = headline(scores)
-    title = "Cross-validated" if "folds" in scores else split
-    line = f"{title} {NAMES[name]}: {format_score(name, scores[name])}"
+    line = f"{score_title(split, scores)} {NAMES[name]}: {format_score(name, scores[name])}"
     fold_values = [fold_scores[name] for fold_scores in scores.get("folds", ()) if fold_scores[name] is not None]
     if len(fold_values) > 1:
         deviation = float(np.std(fold_values, ddof=1))
@@ -136,7 +153,7 @@ def format_evaluation(scores: Scores) -> str:
     lines = []
     if "per_class" in scores:
         lines += [format_table(class_table(scores)), ""]
-    lines += [format_table(score_table(scores)), score_line("Test", scores)]
+    lines += [format_table(score_table(scores)), score_line("Test", scores), *trained_on_remarks("test", scores)]
     if is_no_better_than_baseline(scores):
         lines.append(NO_BETTER)
     return "\n".join(lines)
@@ -149,7 +166,12 @@ def format_result(metrics: Mapping[str, Any], *whereabouts: str) -> str:
         metrics: The contents of the run's metrics.json.
         *whereabouts: Further lines, which say where the run is.
     """
-    lines = [*_score_lines(metrics), *metrics["caveats"], *_shift_warnings(metrics), *whereabouts]
+    lines = _score_lines(metrics)
+    for split in ("validation", "test"):
+        lines += trained_on_remarks(split, metrics[split])
+    if metrics.get("before_refit"):
+        lines.append(REFITTED)
+    lines += [*metrics["caveats"], *_shift_warnings(metrics), *whereabouts]
     scores = metrics["test"] or metrics["validation"]
     if scores and is_no_better_than_baseline(scores):
         lines.append(NO_BETTER)

@@ -1,5 +1,6 @@
 """Checkpoints: all that resuming needs, for every network of a run, in one checksummed file."""
 
+import copy
 import json
 import threading
 import zlib
@@ -11,10 +12,11 @@ from kerasmlp.console import note
 from kerasmlp.errors import UserError
 from kerasmlp.predictor.ops import Arrays
 from kerasmlp.runs.archives import read_arrays, write_arrays
-from kerasmlp.runs.records import FORMAT_VERSION, as_array, from_array, prefixed, under
+from kerasmlp.runs.records import FORMAT_VERSION, as_array, from_array, prefixed, same_names, to_record, under
 from kerasmlp.settings.hyperparameters import Recipe
 
 KEPT_FILES = 2
+STATE_KEYS = same_names("history", "best_epoch", "step", "member_epochs", "member_losses")
 # A row for each epoch, as in metrics.json.
 History = list[dict[str, float]]
 
@@ -24,7 +26,7 @@ class NetworkState:
     """How far one Keras model has come. The order of the rows follows from the seed and the epoch."""
 
     history: History = field(default_factory=list)
-    # The epoch whose weights the members get, counted from 1. It is 0 until the network has finished.
+    # The epoch that did best, counted from 1. It is 0 until the network has finished.
     best_epoch: int = 0
     # The best weights so far, by name, each with a leading axis for the members.
     best_weights: Arrays = field(default_factory=dict)
@@ -32,6 +34,9 @@ class NetworkState:
     step: int = 0
     # The model's and the optimizer's variables, as `network/variables.py` names them. A finished network keeps none.
     variables: Arrays = field(default_factory=dict)
+    # Over several folds: the epoch that each member's best weights are from, and the loss by which it was chosen.
+    member_epochs: list[int] = field(default_factory=list)
+    member_losses: list[float] = field(default_factory=list)
 
     @property
     def is_finished(self) -> bool:
@@ -53,13 +58,26 @@ class CheckpointStore:
         self.states = dict(states or {})
         self.folder = folder
         self.lock = threading.Lock()
+        self.prefix = ""
+
+    def for_refit(self) -> "CheckpointStore":
+        """The same store, for the networks of a run's second fit, which have the names of its first."""
+        view = copy.copy(self)
+        view.prefix = "refit_"
+        return view
+
+    @property
+    def own_states(self) -> States:
+        """The states under the names that `state_of` takes."""
+        names = [name for name in self.states if name.startswith(self.prefix)]
+        return {name.removeprefix(self.prefix): self.states[name] for name in names}
 
     def state_of(self, network: str) -> NetworkState:
-        return self.states.get(network, NetworkState())
+        return self.states.get(self.prefix + network, NetworkState())
 
     def put(self, network: str, state: NetworkState) -> None:
         with self.lock:
-            self.states[network] = state
+            self.states[self.prefix + network] = state
 
     def write(self) -> None:
         if self.folder:
@@ -69,10 +87,7 @@ class CheckpointStore:
 
 def write_checkpoint(folder: Path, states: States) -> None:
     folder.mkdir(exist_ok=True)
-    networks = {
-        name: {"history": state.history, "best_epoch": state.best_epoch, "step": state.step}
-        for name, state in states.items()
-    }
+    networks = {name: to_record(state, STATE_KEYS) for name, state in states.items()}
     record = as_array({"format_version": FORMAT_VERSION, "networks": networks})
     path = folder / f"epoch-{sum(len(state.history) for state in states.values()):06d}.npz"
     write_arrays(path, {"record": record} | _arrays(states))
@@ -95,11 +110,9 @@ def read_checkpoint(folder: Path, convert: Callable[[Arrays], States]) -> States
             return convert(arrays)
         return {
             name: NetworkState(
-                history=stored["history"],
-                best_epoch=stored["best_epoch"],
                 best_weights=under(f"{name}/best", arrays),
-                step=stored["step"],
                 variables=under(f"{name}/state", arrays),
+                **{field: stored[key] for key, field in STATE_KEYS.items()},
             )
             for name, stored in record["networks"].items()
         }

@@ -11,8 +11,8 @@ from typing import Any, Self
 import numpy as np
 
 from kerasmlp.data.dataset import Dataset, Given, load_stored
-from kerasmlp.data.earlier import Earlier
 from kerasmlp.data.splits import Splits
+from kerasmlp.data.trained_on import TrainedOn
 from kerasmlp.errors import UserError
 from kerasmlp.predictor.keras_part import CustomObjects
 from kerasmlp.predictor.ops import Arrays
@@ -28,6 +28,7 @@ from kerasmlp.settings.config import Config
 from kerasmlp.settings.hyperparameters import Recipe
 
 LOCK_NAME = ".lock"
+MODEL_FILE = "model.npz"
 HELD_OUT_KEYS = same_names("targets", "weights", "predicted", "losses", "confidence", "ranking")
 
 
@@ -82,7 +83,9 @@ class RunFolder(Folder):
         self.splits_file = self.path / "splits.npz"
         self.initial_model_file = self.path / "initial_model.npz"
         self.checkpoints = self.path / "checkpoints"
-        self.model_file = self.path / "model.npz"
+        self.model_file = self.path / MODEL_FILE
+        # Under --time: the model that the test rows were scored with, before it was fitted again with them.
+        self.scored_model = self.path / "scored"
         self.keras_file = self.path / "model.keras"
         self.held_out_file = self.path / "held_out.npz"
         # Written last, so it marks a finished run.
@@ -113,7 +116,13 @@ class RunFolder(Folder):
         config = self.read_config()
         parts = {NETWORK_FILE: config.has_own_model, BACKBONE_FILE: config.backbone}
         keras_files = [self.path / name for name, is_used in parts.items() if is_used]
-        return self.splits_file, self.model_file, self.keras_file, self.held_out_file, *keras_files
+        scored_model = [self.scored_model / MODEL_FILE] if self.is_refitted else []
+        return self.splits_file, self.model_file, self.keras_file, self.held_out_file, *keras_files, *scored_model
+
+    @property
+    def is_refitted(self) -> bool:
+        """Whether the finished model has trained on the run's test rows, after another was scored on them."""
+        return bool(self.read_metrics().get("before_refit"))
 
     def read_definition(self) -> Definition:
         return definition_from(read_json(self.data_file))
@@ -127,6 +136,10 @@ class RunFolder(Folder):
     def read_model(self, custom_objects: CustomObjects | None = None) -> Predictor:
         return model_from(read_arrays(self.model_file), self.path.absolute(), custom_objects)
 
+    def read_scored_model(self, custom_objects: CustomObjects | None = None) -> Predictor:
+        """The model behind the scores of a run that `is_refitted`."""
+        return RunFolder(self.scored_model).read_model(custom_objects)
+
     def read_held_out(self) -> dict[str, Outcomes]:
         arrays = read_arrays(self.held_out_file)
         stored = {split: under(split, arrays) for split in ("validation", "test")}
@@ -134,23 +147,25 @@ class RunFolder(Folder):
 
     def read_dataset(self, config: Config, given: Given | None = None) -> Dataset:
         """Read the data from where `config` or `given` says, with the stored schema and the stored splits."""
-        schema, arrays = self.read_definition().schema, read_arrays(self.splits_file)
-        ancestors = splits_file.rows_used_by_ancestors(arrays, schema)
-        return load_stored(config, schema, Splits(arrays["folds"]), given, ancestors)
+        schema, arrays = self.read_definition().schema, self.read_splits_arrays()
+        return load_stored(config, schema, splits_file.splits_from(arrays), given, splits_file.findings_from(arrays))
 
     def was_trained_on(self, dataset: Dataset) -> bool:
         return dataset.fingerprint == self.read_definition().fingerprint
 
     def read_splits(self) -> Splits:
-        return Splits(read_arrays(self.splits_file)["folds"])
+        return splits_file.splits_from(self.read_splits_arrays())
+
+    def read_splits_arrays(self) -> Arrays:
+        return read_arrays(self.splits_file)
 
     def read_clusters(self) -> dict[str, np.ndarray]:
         """By split, `Rows.read_clusters` of the held-out rows. Only a run with --group or --time has any."""
         return under("clusters", read_arrays(self.splits_file))
 
-    def read_rows_used(self) -> Earlier:
-        """The rows that a run which starts from this one must not be tested on."""
-        return splits_file.rows_used(read_arrays(self.splits_file), self.read_definition().schema)
+    def read_trained_on(self) -> TrainedOn:
+        """The rows and groups that neither the finished model nor one that starts from it may be tested on."""
+        return splits_file.trained_on_from(self.read_splits_arrays(), self.is_refitted)
 
     def read_model_to_train_on(self) -> Predictor:
         """The finished model, for --init_from. Each preset's members have arrays of the same shapes."""
@@ -184,11 +199,17 @@ class RunFolder(Folder):
         if not is_new:
             write_json(self.data_file, definition_record(definition))
 
-    def write_results(self, results: Results) -> None:
-        for name, part in keras_parts(results.predictor).items():
+    def write_model(self, predictor: Predictor) -> None:
+        self.path.mkdir(exist_ok=True)
+        for name, part in keras_parts(predictor).items():
             with files.atomic(self.path / name) as draft:
                 part.model.save(draft)
-        write_arrays(self.model_file, model_arrays(results.predictor))
+        write_arrays(self.model_file, model_arrays(predictor))
+
+    def write_results(self, results: Results) -> None:
+        self.write_model(results.predictor)
+        if results.scored_predictor:
+            RunFolder(self.scored_model).write_model(results.scored_predictor)
         held_out: Arrays = {}
         for split, outcomes in results.held_out.items():
             held_out |= prefixed(split, to_record(outcomes, HELD_OUT_KEYS))

@@ -109,6 +109,7 @@ def model_arrays(predictor: Predictor) -> Arrays:
         "head": [head_name, to_record(predictor.head, HEAD_KEYS)],
         "members": [to_record(member, MEMBER_KEYS) | _network_record(member) for member in predictor.members],
         "has_backbone": bool(predictor.backbone),
+        "interval_growth": predictor.interval_growth,
     }
     return arrays | {"record": as_array(record)}
 
@@ -141,7 +142,8 @@ def model_from(arrays: Arrays, folder: Path = Path(), custom_objects: CustomObje
     head = HEAD_TYPES[head_name](**to_fields(head_record, HEAD_KEYS))
     backbone = Backbone(folder / BACKBONE_FILE) if record.get("has_backbone") else None
     schema = schema_from(record["schema"])
-    return Predictor(schema, tuple(encoders), head, tuple(members), arrays["conformal"], backbone)
+    growth = record.get("interval_growth", 0.0)
+    return Predictor(schema, tuple(encoders), head, tuple(members), arrays["conformal"], backbone, growth)
 
 
 def keras_parts(predictor: Predictor) -> dict[str, KerasPart]:

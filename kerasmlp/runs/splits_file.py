@@ -2,35 +2,65 @@
 
 import numpy as np
 
-from kerasmlp.data.dataset import Dataset
-from kerasmlp.data.earlier import Earlier
-from kerasmlp.data.splits import TEST
+from kerasmlp.data.dataset import Dataset, Findings
+from kerasmlp.data.splits import Pieces, Splits
+from kerasmlp.data.structure import Structure
+from kerasmlp.data.trained_on import KnownFolds, TrainedOn
 from kerasmlp.predictor.ops import Arrays
-from kerasmlp.predictor.schema import Schema
+from kerasmlp.runs.records import as_array, from_array, prefixed, same_names, to_fields, to_record, under
+
+KNOWN_KEYS = same_names("hashes", "folds")
+PIECES_KEYS = same_names("rows", "shares")
 
 
 def splits_arrays(dataset: Dataset) -> Arrays:
-    arrays = {"folds": dataset.splits.folds, "hashes": dataset.hashes, "source_rows": dataset.rows.read_source_rows()}
-    for split, rows in (("validation", dataset.validation), ("test", dataset.test)):
+    splits, findings = dataset.splits, dataset.findings
+    arrays = {"folds": splits.folds, "hashes": dataset.hashes, "source_rows": dataset.rows.read_source_rows()}
+    if (group_hashes := dataset.rows.read_group_hashes()) is not None:
+        arrays["group_hashes"] = group_hashes
+    if splits.pieces:
+        arrays |= prefixed("pieces", to_record(splits.pieces, PIECES_KEYS))
+    for split, rows in (("validation", dataset.validation), ("test", dataset.test_to_score.rows)):
         if (clusters := rows.read_clusters()) is not None:
             arrays[f"clusters/{split}"] = clusters
-    if dataset.earlier:
-        arrays |= {"earlier/hashes": dataset.earlier.hashes, "earlier/folds": dataset.earlier.folds}
-    return arrays
+    if len(findings.ancestors.rows.hashes):
+        arrays |= prefixed("earlier", to_record(findings.ancestors.rows, KNOWN_KEYS))
+        arrays |= prefixed("earlier_groups", to_record(findings.ancestors.groups, KNOWN_KEYS))
+    arrays |= {f"structure/{index}": structure.ranks for index, structure in enumerate(findings.structures)}
+    record = {
+        "validation_data_rows": dataset.validation_data_rows,
+        "is_validation_trained_on": splits.is_validation_trained_on,
+        "chance_of_repeat": findings.chance_of_repeat,
+        "earlier_chance_of_repeat": findings.ancestors.chance_of_repeat,
+        "structures": [[structure.column, structure.by] for structure in findings.structures],
+    }
+    return arrays | {"record": as_array(record)}
 
 
-def rows_used_by_ancestors(arrays: Arrays, schema: Schema) -> Earlier | None:
-    """The rows that the runs behind --init_from trained or validated on."""
-    if "earlier/hashes" not in arrays:
-        return None
-    return Earlier(schema, arrays["earlier/hashes"], arrays["earlier/folds"])
+def splits_from(arrays: Arrays) -> Splits:
+    pieces = to_fields(under("pieces", arrays), PIECES_KEYS)
+    is_validation_trained_on = from_array(arrays["record"])["is_validation_trained_on"]
+    return Splits(arrays["folds"], Pieces(**pieces) if pieces else None, is_validation_trained_on)
 
 
-def rows_used(arrays: Arrays, schema: Schema) -> Earlier:
-    """The rows that this run, or any that it started from, trained or validated on."""
-    is_used = arrays["folds"] != TEST
-    hashes, folds = arrays["hashes"][is_used], arrays["folds"][is_used]
-    if ancestors := rows_used_by_ancestors(arrays, schema):
-        hashes, folds = np.concatenate([hashes, ancestors.hashes]), np.concatenate([folds, ancestors.folds])
-    hashes, first_places = np.unique(hashes, return_index=True)
-    return Earlier(schema, hashes, folds[first_places])
+def findings_from(arrays: Arrays) -> Findings:
+    record = from_array(arrays["record"])
+    rows, groups = (KnownFolds(**to_fields(under(key, arrays), KNOWN_KEYS)) for key in ("earlier", "earlier_groups"))
+    structures = [
+        Structure(column, by, arrays[f"structure/{index}"]) for index, (column, by) in enumerate(record["structures"])
+    ]
+    return Findings(TrainedOn(rows, groups, record["earlier_chance_of_repeat"]), record["chance_of_repeat"], structures)
+
+
+def trained_on_from(arrays: Arrays, is_refitted: bool) -> TrainedOn:
+    """What the saved model has learned from. If it `is_refitted`, that includes its own test rows."""
+    splits, findings, group_hashes = splits_from(arrays), findings_from(arrays), arrays.get("group_hashes")
+    if is_refitted:
+        splits = splits.for_refit(group_hashes)
+    source = np.arange(len(splits.folds) - from_array(arrays["record"])["validation_data_rows"])
+    return findings.ancestors.followed_by(
+        splits.folds[source],
+        arrays["hashes"][source],
+        None if group_hashes is None else group_hashes[source],
+        findings.chance_of_repeat,
+    )

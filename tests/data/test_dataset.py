@@ -16,7 +16,6 @@ from kerasmlp.data import arrays, sources
 from kerasmlp.data.dataset import Given, load, load_stored
 from kerasmlp.data.earlier import Earlier
 from kerasmlp.data.pictures import pixels, reading
-from kerasmlp.data.splits import TEST
 from kerasmlp.data.tables import dates, kinds, layout, loading, numbers
 from kerasmlp.errors import UserError
 from kerasmlp.settings.config import IN_MEMORY, Config
@@ -95,7 +94,7 @@ def reload(monkeypatch):
         with monkeypatch.context() as patch:
             for module, name in (*GUESSES, *guesses):
                 patch.setattr(module, name, lambda *_, name=name: pytest.fail(f"{name} guesses again."))
-            again = load_stored(config, schema, trained.splits, given, earlier)
+            again = load_stored(config, schema, trained.splits, given, trained.findings)
         assert again.schema == again.test.schema == schema
         assert_same(again, trained)
         return trained
@@ -104,8 +103,7 @@ def reload(monkeypatch):
 
 
 def as_earlier(dataset):
-    used = dataset.splits.folds != TEST
-    return Earlier(fitted(dataset.schema), dataset.hashes[used], dataset.splits.folds[used])
+    return Earlier(fitted(dataset.schema), dataset.trained_on)
 
 
 @pytest.mark.parametrize(
@@ -173,7 +171,7 @@ def test_an_npz_file_keeps_its_own_test_pair_also_after_an_earlier_run(tmp_path,
     np.savez(tmp_path / "b.npz", x_train=x[30:90], y_train=y[30:90], x_test=x[50:], y_test=y[50:])
     trained = reload(Config(train_data=tmp_path / "a.npz"))
     assert len(trained.test) == 30
-    assert len(reload(Config(train_data=tmp_path / "b.npz"), earlier=as_earlier(trained)).test) == 60
+    assert len(reload(Config(train_data=tmp_path / "b.npz"), earlier=as_earlier(trained)).test_to_score.rows) == 30
 
 
 def test_picture_folders_are_read_again_and_only_new_pictures_are_redrawn(tmp_path, reload):
@@ -200,9 +198,9 @@ def test_a_table_is_read_again_after_an_earlier_run(tmp_path, reload):
     config = Config(train_data=IN_MEMORY, target="price", weights="weight")
     earlier = as_earlier(load(config, Given(orders())))
     pd.concat([orders(), orders(seed=1)]).iloc[:, ::-1].to_csv(tmp_path / "more.csv", sep="\t", index=False)
-    orders().to_csv(tmp_path / "test.csv", index=False)
+    pd.concat([orders(), orders(20, seed=2)]).to_csv(tmp_path / "test.csv", index=False)
     trained = reload(replace(config, train_data=tmp_path / "more.csv", test_data=tmp_path / "test.csv"), None, earlier)
-    assert 0 < len(trained.test) < 40
+    assert len(trained.test_to_score.rows) == orders(20, seed=2).price.count()
 
 
 @pytest.mark.parametrize("changed", [orders()[1:], orders(130), orders().drop(columns="amount")])
@@ -227,7 +225,6 @@ def test_sample_weights_follow_their_source_rows(reload):
     trained = reload(config, Given(table, table[:3], sample_weight=weights))
     expected = [*(table.weight * weights)[table.price.notna()], *table.weight[:3]]
     assert trained.rows.read_weights().tolist() == expected
-    np.testing.assert_array_equal(trained.splits.folds, load(config, Given(table, table[:3])).splits.folds)
 
 
 @pytest.mark.parametrize("weights", [np.ones(59), np.ones(61), np.ones((60, 1)), -np.ones(60), np.full(60, np.nan)])

@@ -159,19 +159,20 @@ def test_a_signal_that_comes_before_compiling_is_answered_without_it(monkeypatch
         fitted(prepared(noisy_line(300), target="y", hidden=[8, 8], epochs=4), signals=[signal.SIGTERM])
 
 
-def test_each_fold_is_scored_by_the_members_that_never_saw_it(tmp_path):
+def test_each_fold_is_scored_by_the_members_that_never_saw_it():
     random = np.random.default_rng(0)
     shops = random.integers(0, 600, 2400)
     frame = pd.DataFrame({"shop": [f"s{n}" for n in shops], "y": random.normal(size=600)[shops]})
     frame["y"] += random.normal(size=2400)
-    run = kerasmlp.train(frame, "y", test_split=0, model_dir=tmp_path, **SMALL)
-    folds, predicted = run.folder.read_splits().folds, run.folder.read_held_out()["validation"].predicted
-    whole = run.predictor
-    for fold in range(5):
-        run.predictor = replace(whole, members=tuple(member for member in whole.members if member.fold == fold))
-        np.testing.assert_allclose(predicted[folds == fold], run.predict(frame[folds == fold]), atol=1e-5)
+    run = prepared(frame, target="y", **SMALL)
+    run.data.recipe = replace(run.data.recipe, presets=run.data.recipe.presets[:1])
+    results, folds = fitted(run), run.data.splits.folds
+    for member in results.predictor.members:
+        own_rows = np.flatnonzero(folds == member.fold)
+        expected = replace(results.predictor, members=(member,)).outcomes(run.data.rows[own_rows]).predicted
+        np.testing.assert_allclose(results.held_out["validation"].predicted[own_rows], expected, atol=1e-5)
     # Half of the variance is noise, and a shop's three other rows leave the rest uncertain.
-    assert 0.2 < run.metrics["validation"]["r2"] < 0.42
+    assert 0.2 < results.metrics["validation"]["r2"] < 0.42
 
 
 def test_the_test_rows_values_reach_nothing_that_is_fitted(tmp_path):
@@ -198,7 +199,11 @@ def test_each_fold_trains_on_from_the_member_that_never_saw_its_rows(ensemble, t
 def test_blending_takes_the_presets_that_lower_the_loss():
     targets, noise = np.random.default_rng(0).normal(size=(2, 500, 1))
     raws = {"worst": targets + 3, "high": targets + noise, "low": targets - noise}
-    assert blend_shares(raws, lambda raw: np.mean((raw - targets) ** 2)) == {"high": 0.5, "low": 0.5}
+
+    def loss_of(shares):
+        return np.mean((sum(raws[preset] * share for preset, share in shares.items()) - targets) ** 2)
+
+    assert blend_shares(list(raws), loss_of) == {"high": 0.5, "low": 0.5}
 
 
 def test_a_preset_that_has_learned_nothing_gets_no_share():

@@ -158,7 +158,7 @@ def test_a_format_1_run_that_lost_only_its_results_gets_the_same_model():
 @pytest.mark.parametrize(
     ("command", "name", "epoch", "last_loss"),
     [
-        (BINARY, "format_1_unfinished", 3, read(STORED / "format_1_binary/metrics.json")["history"][-1]["val_loss"]),
+        (BINARY, "format_1_unfinished", 3, read(STORED / "format_1_binary/metrics.json")["validation"]["loss"]),
         # The release ended this ensemble with a mean validation RMSE of 5.782.
         (TIMED, "format_2_unfinished", 4, 5.782**2),
     ],

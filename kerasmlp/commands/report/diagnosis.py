@@ -59,7 +59,8 @@ def diagnose(metrics: dict[str, Any], config: Config) -> Diagnosis:
 
 def kept_epochs(metrics: dict[str, Any]) -> list[int]:
     """Return the distinct epochs, counted from 1 and sorted, whose weights the run's members kept."""
-    members = metrics.get("members")
+    # The curves are those of a run's first fit.
+    members = metrics.get("before_refit", metrics).get("members")
     if not members:
         return [metrics["best_epoch"]]
     return sorted({member["best_epoch"] for member in members})

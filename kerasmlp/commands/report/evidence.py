@@ -4,9 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kerasmlp.commands.run import Run
+from kerasmlp.commands.run import Run, outcomes_of
 from kerasmlp.console import note
 from kerasmlp.errors import RunError, UserError
+from kerasmlp.predictor.predictor import Predictor
 from kerasmlp.predictor.rows import Rows
 from kerasmlp.predictor.scores import Outcomes, Scores
 from kerasmlp.settings.config import IN_MEMORY
@@ -19,6 +20,7 @@ class Evidence:
 
     Attributes:
         run: The finished run.
+        model: The model behind the outcomes. Under --time, that of the run's own rows is not the saved one.
         validation: The outcomes on its validation rows, if it has any. A decision threshold is chosen on these.
         split: "test", or "validation" if there are no test rows. The fields below are those of this split.
         outcomes: How the model did on each row, or None if no rows were held out.
@@ -29,6 +31,7 @@ class Evidence:
     """
 
     run: Run
+    model: Predictor
     validation: Outcomes | None
     split: str
     outcomes: Outcomes | None
@@ -43,16 +46,16 @@ def gather_evidence(run: Run, options: ReportOptions) -> Evidence:
     held_out = run.folder.read_held_out()
     validation = held_out.get("validation")
     if options.test_data:
-        rows = run.read_labelled(options.test_data, options)
-        outcomes = run.outcomes(rows)
-        scores = run.predictor.score(outcomes)
-        return Evidence(run, validation, "test", outcomes, scores, rows.read_clusters(), rows)
+        test = run.read_to_score(options.test_data, options)
+        outcomes = outcomes_of(run.predictor, test.rows)
+        scores = run.predictor.score(outcomes) | test.remarks
+        return Evidence(run, run.predictor, validation, "test", outcomes, scores, test.rows.read_clusters(), test.rows)
 
     split = "test" if "test" in held_out else "validation"
     clusters = None
     if run.schema.group or run.schema.time:
         clusters = run.folder.read_clusters().get(split)
-    evidence = Evidence(run, validation, split, held_out.get(split), run.metrics[split], clusters)
+    evidence = Evidence(run, run.scored_predictor, validation, split, held_out.get(split), run.metrics[split], clusters)
     if not held_out or run.schema.source == "sparse":
         return evidence
     return _with_rows(evidence, options.data_dir)
@@ -68,4 +71,7 @@ def _with_rows(evidence: Evidence, data_dir: str | None) -> Evidence:
         # The error's message stays off the page, because it may quote a cell of private data.
         reason = "came from Python" if run.config.train_data == IN_MEMORY else "is gone or has changed"
         return replace(evidence, why_no_rows=f"The run's data {reason}.")
-    return replace(evidence, rows=dataset.test if evidence.split == "test" else dataset.validation)
+    if evidence.split == "validation":
+        return replace(evidence, rows=dataset.validation)
+    # Earlier releases left no row out of their scores.
+    return replace(evidence, rows=dataset.test_to_score.rows if "trained_on" in evidence.scores else dataset.test)

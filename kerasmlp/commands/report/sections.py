@@ -49,7 +49,7 @@ def build_sections(evidence: Evidence) -> dict[str, Any]:
 
 
 def _held_out_sections(evidence: Evidence, outcomes: Outcomes) -> dict[str, Any]:
-    model = evidence.run.predictor
+    model = evidence.model
     schema = evidence.run.schema
     rows = evidence.rows
     sections: dict[str, Any] = {"score": _headline_score(evidence.scores, outcomes, evidence.clusters)}
@@ -66,7 +66,7 @@ def _held_out_sections(evidence: Evidence, outcomes: Outcomes) -> dict[str, Any]
     if rows and schema.has_pictures:
         sections["mistakes"] = _mistake_gallery(model, outcomes, rows)
     elif rows and schema.source != "sparse":
-        sections["importance"] = _importance(evidence.run, rows, evidence.split)
+        sections["importance"] = _importance(evidence.run, model, rows, evidence.split)
     return sections
 
 
@@ -186,8 +186,7 @@ def _interval_coverage(model: Predictor, rows: Rows) -> Section:
     }
 
 
-def _importance(run: Run, rows: Rows, split: str) -> Section:
-    model = run.predictor
+def _importance(run: Run, model: Predictor, rows: Rows, split: str) -> Section:
     if split == "validation" and summary.is_cross_validated(run.metrics):
         # The whole ensemble has trained on every one of these rows, so one fold's members are scored on that fold.
         model = model.of_fold(0)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from kerasmlp.data.structure import MANY_SUBJECTS
 from kerasmlp.data.tables.table import flag_for
 from kerasmlp.errors import listing
 from kerasmlp.predictor.rows import Rows
@@ -40,7 +41,16 @@ def find_leaks(examples: Rows) -> tuple[str, ...]:
     # Where these are all the columns there are, the table is simply a formula to be learned.
     if not leaks or len(leaks) == len(columns):
         return ()
-    return (_caveat([columns[index].name for index in leaks], each_suffices),)
+    caveat = _caveat([columns[index].name for index in leaks], each_suffices)
+    # A subject's name also gives the target away, and leaving it out does not keep the model from knowing the subject.
+    subjects = [index for index in leaks if each_suffices and _may_name_subjects(features[:, index])]
+    if subjects and not examples.schema.group:
+        caveat += f" If it names a subject, such as a patient, use {flag_for('group', columns[subjects[0]].name)}."
+    return (caveat,)
+
+
+def _may_name_subjects(values: np.ndarray) -> bool:
+    return bool((values % 1 == 0).all() and MANY_SUBJECTS <= len(np.unique(values)) <= len(values) / 2)
 
 
 def _caveat(names: list[str], each_suffices: bool) -> str:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from kerasmlp.console import quiet
 from kerasmlp.data.hashes import MULTIPLIER
 from kerasmlp.data.tables import picture_lists
 from kerasmlp.data.tables.cells import MISSING, distinct
@@ -62,7 +63,7 @@ def read_training(source: Any, config: Config) -> tuple[Rows, None]:
 
     target = _read_target(table, flags, labels, config, decimal)
     roles = _read_roles(table, flags, decimal)
-    fields = {"targets": target.values, **role_arrays(table, roles, target.rows, is_training=True)}
+    fields = {"targets": target.values, **role_arrays(table, roles, target.rows, must_vary=not config.init_from)}
     features, left_out = _read_features(table, flags, decimal, target.rows)
     schema = _make_schema(table, flags, target, roles, features)
 
@@ -76,6 +77,7 @@ def read_training(source: Any, config: Config) -> tuple[Rows, None]:
     if config.picture_size:
         raise UserError("--picture_size has no effect on tables.")
 
+    unused = {} if schema.group or schema.time else _read_unused(table, left_out, decimal, target.rows)
     distinct_rows = _first_copies([target.values, *(feature.values for feature in features)])
     # Rows can be equal in every column only if they are equal in the features, so that is checked first.
     duplicates = _count_duplicates(table, target) if len(distinct_rows) < len(target.rows) else 0
@@ -84,7 +86,7 @@ def read_training(source: Any, config: Config) -> tuple[Rows, None]:
     # The cells are freed before the matrix is made, to lower the peak of memory.
     del table
     pa.default_memory_pool().release_unused()
-    rows = as_rows(schema, features, **fields)
+    rows = as_rows(schema, features, **fields, unused=unused)
     schema = replace(schema, data_summary=tuple(summary), caveats=find_leaks(rows[distinct_rows]))
     return replace(rows, schema=schema), None
 
@@ -194,6 +196,24 @@ def _read_features(
         del left_out[row_number.column.name]
         return [row_number], left_out
     return features, left_out
+
+
+def _read_unused(
+    table: Table, left_out: dict[str, str], decimal: str, rows: np.ndarray
+) -> dict[str, tuple[str, np.ndarray]]:
+    """Read the columns that the model does not get, since one may still tell a row's subject or its date."""
+    unused: dict[str, tuple[str, np.ndarray]] = {}
+    for index, name in enumerate(table.names):
+        if left_out.get(name) not in ("--ignore", "identifier"):
+            continue
+        try:
+            with quiet():
+                feature = refine_kind(table, index, infer_feature(table, index, decimal))
+        except UserError:
+            # A column may have been ignored just because its cells are of mixed kinds.
+            feature = infer_feature(table, index, decimal, "category")
+        unused[name] = feature.column.kind, np.where(feature.is_missing(), np.nan, feature.values)[rows]
+    return unused
 
 
 def _make_schema(

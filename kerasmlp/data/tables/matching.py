@@ -91,7 +91,7 @@ def read_features_and_roles(
 
     roles = _read_roles(table, schema, known)
     targets = encode_targets(values, schema.task, schema.classes, schema.target or "y")
-    return features, {"targets": targets, **role_arrays(table, roles, rows, is_training=False)}, rows
+    return features, {"targets": targets, **role_arrays(table, roles, rows, must_vary=False)}, rows
 
 
 def as_rows(schema: Schema, features: Sequence[Feature], rows: np.ndarray | None = None, **fields: Any) -> Rows:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from kerasmlp.data.hashes import label_hashes
 from kerasmlp.data.tables.cells import MISSING, distinct, from_numpy, is_text, to_floats, to_numpy
 from kerasmlp.data.tables.frames import to_arrow
 from kerasmlp.data.tables.kinds import Feature
@@ -63,14 +64,14 @@ def present_numbers(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return values[rows], rows
 
 
-def role_arrays(table: Table, features: Mapping[str, Feature], rows: np.ndarray, is_training: bool) -> dict[str, Any]:
+def role_arrays(table: Table, features: Mapping[str, Feature], rows: np.ndarray, must_vary: bool) -> dict[str, Any]:
     """Check the columns of --weights, --group and --time, and return them as keyword arguments for `Rows`.
 
     Args:
         table: The table that they come from.
         features: By flag, each whole column.
         rows: The positions of the rows that have a target. Only these are checked and returned.
-        is_training: Whether the rows are yet to be split, which a constant group or time would not allow.
+        must_vary: Whether to refuse a constant group or time, by which a new run's rows could not be split.
     """
     fields: dict[str, Any] = {"source_rows": rows if len(rows) < len(table) else None}
     for flag, feature in features.items():
@@ -86,7 +87,9 @@ def role_arrays(table: Table, features: Mapping[str, Feature], rows: np.ndarray,
             raise table.cell_error(index, rows[values.argmin()], "but a weight cannot be negative.")
         if flag == "weights" and not values.any():
             raise UserError(f"The weights in column {name!r} of {table.title} are all 0.")
-        if flag != "weights" and is_training and values.min() == values.max():
+        if flag != "weights" and must_vary and values.min() == values.max():
             raise UserError(f"--{flag} names {name!r}, which is constant, so the rows cannot be split by it.")
         fields["groups" if flag == "group" else flag] = values
+        if flag == "group":
+            fields["group_hashes"] = label_hashes(feature.texts)[values]
     return fields

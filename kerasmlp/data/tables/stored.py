@@ -63,7 +63,7 @@ def read_stored_roles(table: Table, schema: Schema, labels: Any) -> tuple[dict[s
         raise UserError(f"The run's data has changed since training: {table.title} has no row with a target.")
     roles = {flag: _read_column(table, columns[name]) for flag in ROLES if (name := getattr(schema, flag))}
     targets = encode_targets(values, schema.task, schema.classes, schema.target or "y")
-    return {"targets": targets, **role_arrays(table, roles, rows, is_training=False)}, rows
+    return {"targets": targets, **role_arrays(table, roles, rows, must_vary=False)}, rows
 
 
 def _read_column(table: Table, column: Column) -> Feature:

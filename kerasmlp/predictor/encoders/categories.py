@@ -126,7 +126,7 @@ class CategoryEncoder(FeatureEncoder):
         return {"codes": keras.ops.cast(keras.ops.maximum(found - levels_before, 0), "int32")}
 
     def fit_transform_for(self, member: MemberData, schema: Schema) -> CategoryTransform:
-        codes = self._codes_of(member.rows, schema)
+        codes = self.codes_of(member.rows, schema)
         # For each column, and each of its codes from 0 on, whether any of this member's rows has it.
         is_seen = [
             np.bincount(own_codes, minlength=len(schema.columns[position].levels) + 1) > 0
@@ -153,7 +153,7 @@ class CategoryEncoder(FeatureEncoder):
         return blocks
 
     def relevance(self, member: MemberData, transform: Any, schema: Schema) -> dict[int, float]:
-        columns = zip(self.positions.tolist(), self._codes_of(member.rows, schema).T, strict=True)
+        columns = zip(self.positions.tolist(), self.codes_of(member.rows, schema).T, strict=True)
         return {position: explained_squares(codes, member.standardized_targets) for position, codes in columns}
 
     def input_dtypes(self) -> dict[int, str]:
@@ -162,7 +162,7 @@ class CategoryEncoder(FeatureEncoder):
     def drift_counts(self, values: Any, prepared: Arrays) -> dict[str, np.ndarray]:
         return {"Categories unseen in training": (prepared["codes"] == 0).sum(axis=0)}
 
-    def _codes_of(self, rows: Rows, schema: Schema) -> np.ndarray:
+    def codes_of(self, rows: Rows, schema: Schema) -> np.ndarray:
         chunks = [self.prepare(chunk, chunk.read_features(), schema, training=False) for chunk in rows.chunks()]
         return np.concatenate([chunk["codes"] for chunk in chunks])
 

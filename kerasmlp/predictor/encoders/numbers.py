@@ -130,7 +130,7 @@ class NumberEncoder(FeatureEncoder):
 
         lower_bound, upper_bound = np.full(len(centre), -MAX_SCALED), np.full(len(centre), MAX_SCALED)
         trend = None
-        if (column := self._time_column(schema)) is not None:
+        if (column := self.time_column(schema)) is not None:
             # Past the training rows a network's guess at a trend is arbitrary, so it holds the last value it saw.
             times = scaled[:, [column]]
             is_ignored = member.time_mode == "ignored"
@@ -209,19 +209,19 @@ class NumberEncoder(FeatureEncoder):
             "Values far outside the range of training": (is_outside & ~is_no_data).sum(axis=0),
         }
 
+    def time_column(self, schema: Schema) -> int | None:
+        """The --time column's index among the numbers, if it is one of the features."""
+        if not schema.time or not schema.columns:
+            return None
+        names = [schema.columns[position].name for position in self.positions]
+        return names.index(schema.time) if schema.time in names else None
+
     def _sample(self, member: MemberData, schema: Schema) -> tuple[np.ndarray, np.ndarray]:
         """Some of the member's rows with missing values filled in, and their standardised targets."""
         chosen = sample_of(np.arange(len(member.rows)), sample_size(schema))
         numbers = columns_at(member.rows[chosen].read_features(), self.positions) - self.origin
         filled = np.where(np.abs(numbers - self.median) < self.reach, numbers, self.median)
         return filled, member.standardized_targets[chosen]
-
-    def _time_column(self, schema: Schema) -> int | None:
-        """The --time column's index among the numbers, if it is one of the features."""
-        if not schema.time:
-            return None
-        names = [schema.columns[position].name for position in self.positions]
-        return names.index(schema.time) if schema.time in names else None
 
     def _initial_periodic_embedding(self, member: MemberData) -> PeriodicEmbedding | None:
         columns = np.flatnonzero(self.has_between).astype(np.int32)

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from kerasmlp.data.dataset import Dataset, Given
-from kerasmlp.data.earlier import Earlier
+from kerasmlp.data.repeats import chance_of_repeat
 from kerasmlp.data.splits import Splits
+from kerasmlp.data.trained_on import TrainedOn
 from kerasmlp.errors import UserError
 from kerasmlp.predictor import intervals
 from kerasmlp.predictor.heads import Head
@@ -18,7 +19,7 @@ from kerasmlp.predictor.keras_part import CustomObjects
 from kerasmlp.predictor.predictor import Predictor
 from kerasmlp.predictor.schema import Schema
 from kerasmlp.predictor.scores import Outcomes
-from kerasmlp.runs import checkpoints, splits_file
+from kerasmlp.runs import checkpoints
 from kerasmlp.runs.archives import read_arrays
 from kerasmlp.runs.config_file import FINGERPRINT, identity
 from kerasmlp.runs.definition_file import Definition, schema_from
@@ -103,9 +104,9 @@ class Format1Folder(RunFolder):
     def read_splits(self) -> Splits:
         return self._own_dataset().splits
 
-    def read_rows_used(self) -> Earlier:
+    def read_trained_on(self) -> TrainedOn:
         dataset = self._own_dataset()
-        return splits_file.rows_used(splits_file.splits_arrays(dataset), dataset.schema)
+        return replace(dataset.trained_on, chance_of_repeat=chance_of_repeat(dataset.rows, dataset.hashes))
 
     def read_initial_model(self, dataset: Dataset) -> Predictor | None:
         """The network as its newest checkpoint has it, with format 1's encoding, which its weights belong to."""

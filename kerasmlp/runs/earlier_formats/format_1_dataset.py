@@ -11,8 +11,9 @@ import numpy as np
 from kerasmlp.console import quiet
 from kerasmlp.data import sources
 from kerasmlp.data.dataset import Dataset, Given
+from kerasmlp.data.folds import ALWAYS_TRAINED, TEST, hold_out, quantile_strata
 from kerasmlp.data.hashes import row_hashes
-from kerasmlp.data.splits import ALWAYS_TRAINED, TEST, Splits, hold_out, quantile_strata
+from kerasmlp.data.splits import Splits
 from kerasmlp.errors import UserError
 from kerasmlp.predictor.encoders import CategoryEncoder
 from kerasmlp.predictor.encoders.base import positions_of

@@ -1,10 +1,17 @@
-"""Format 2. Its files are today's but for the checkpoints, since each member was trained as a network of its own."""
+"""Format 2. Each member was trained as a network of its own, and splits.npz said less about the rows."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from kerasmlp.data.dataset import Dataset, Given
+from kerasmlp.data.hashes import row_hashes
+from kerasmlp.data.structure import find_structure
+from kerasmlp.data.trained_on import TrainedOn
+from kerasmlp.errors import UserError
 from kerasmlp.predictor.encoders.bins import PiecewiseLinearBins
 from kerasmlp.predictor.encoders.number_transform import CalendarCycles, NumberTransform
 from kerasmlp.predictor.member import Member
@@ -13,13 +20,51 @@ from kerasmlp.predictor.predictor import Predictor
 from kerasmlp.runs import checkpoints
 from kerasmlp.runs.checkpoints import History, NetworkState, States, mean_history
 from kerasmlp.runs.folder import RunFolder
-from kerasmlp.runs.records import from_array, prefixed, under
+from kerasmlp.runs.records import as_array, from_array, prefixed, under
+from kerasmlp.settings.config import Config
 from kerasmlp.settings.hyperparameters import Recipe
 
 SLOTS = ("weights", "momentum", "velocity", "average")
 
 
 class Format2Folder(RunFolder):
+    def read_splits_arrays(self) -> Arrays:
+        arrays = super().read_splits_arrays()
+        if "record" in arrays:
+            # Training has begun to convert this folder.
+            return arrays
+        folds, hashes = arrays["folds"], arrays["hashes"]
+        # Equal rows were put on different sides only where they were to be expected.
+        _, copy_of, copies = np.unique(hashes, return_inverse=True, return_counts=True)
+        has_own_validation = self.read_config().validation_data
+        source = slice(len(folds) - np.count_nonzero(folds == 0) if has_own_validation else len(folds))
+        sides = len(np.unique(np.column_stack([copy_of, folds])[source], axis=0))
+        is_expected = sides > len(np.unique(copy_of[source]))
+        record: dict[str, Any] = {
+            "validation_data_rows": len(folds) - source.stop,
+            "is_validation_trained_on": False,
+            "chance_of_repeat": float(np.mean(copies[copy_of] > 1)) if is_expected else 0.0,
+            "earlier_chance_of_repeat": 0.0,
+            "structures": [],
+        }
+        return arrays | {"record": as_array(record)}
+
+    def read_dataset(self, config: Config, given: Given | None = None) -> Dataset:
+        dataset = super().read_dataset(config, given)
+        test, findings = dataset.own_test, dataset.findings
+        if test:
+            # The stored outcomes lack the test rows that an ancestor had trained on.
+            test = test[np.flatnonzero(~np.isin(row_hashes(test), findings.ancestors.rows.hashes))]
+        return replace(dataset, own_test=test, findings=findings._replace(structures=find_structure(dataset.rows)))
+
+    def read_trained_on(self) -> TrainedOn:
+        """The groups were not stored, so they are known only while the run's data is in place."""
+        if self.read_definition().schema.group:
+            with suppress(UserError, OSError):
+                if self.was_trained_on(dataset := self.read_dataset(self.read_config())):
+                    return dataset.trained_on
+        return super().read_trained_on()
+
     def read_recipe_to_resume(self) -> Recipe:
         """The recipe, less the presets that were dropped after a trial on the first fold."""
         recipe = super().read_recipe_to_resume()
@@ -41,7 +86,6 @@ def convert_checkpoint(arrays: Arrays, recipe: Recipe, folds: int) -> States:
     """Stack each preset's members into one network. One whose folds had not all begun starts afresh."""
     stored = from_array(arrays["record"])["networks"]
     groups = {preset.preset: [f"{preset.preset}_{fold + 1}" for fold in range(folds)] for preset in recipe.presets}
-    groups["time_probe"] = [name for name in stored if name.startswith("time_")]
     states = {}
     for network, names in groups.items():
         if not names or not all(name in stored and stored[name][0] for name in names):
