@@ -3,7 +3,7 @@
 `network/train.py` compiles and fits them, with a loss from `network/losses.py`. `training/loop.py` takes the steps.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -100,7 +100,7 @@ def build_ensemble(
     widths: Sequence[int],
     activation: str,
     dropout: float = 0.0,
-    first_layer: type[EnsembleDense] = EnsembleDense,
+    first_layer: Callable[..., EnsembleDense] = EnsembleDense,
     product_dtype: str = "float32",
 ) -> keras.Sequential:
     """Several networks of one architecture as a single model, as in TabM (Gorishniy et al., 2025).

@@ -105,7 +105,7 @@ def test_weights_give_weighted_least_squares(numbers):
     targets, weights = features[:, 0] ** 2, np.where(flags, 9.0, 1.0) * (np.arange(200) > 9)
     design = np.column_stack([features, np.ones(200)])
     exact = design @ np.linalg.lstsq(design * weights[:, None] ** 0.5, targets * weights**0.5)[0]
-    fitted = MLPRegressor(model="linear", validation_split=0).fit(features, targets, weights)
+    fitted = MLPRegressor(model="linear", weight_decay=0, validation_split=0).fit(features, targets, weights)
     np.testing.assert_allclose(fitted.predict(features), exact, atol=0.02)
 
 

@@ -18,6 +18,7 @@ from kerasmlp.errors import UserError, require_extra
 from kerasmlp.network.data import TrainingData
 from kerasmlp.network.initialization import NetworkSize, network_size
 from kerasmlp.network.memory import refuse_if_too_large
+from kerasmlp.predictor.heads import LOG_LINK_HEADS
 from kerasmlp.predictor.keras_part import Backbone
 from kerasmlp.predictor.predictor import Predictor
 from kerasmlp.runs.config_file import FINGERPRINT, differences, identity
@@ -216,6 +217,11 @@ def _inheriting(config: Config, earlier_run: RunFolder, given: Given | None) -> 
 
 def _continuing(recipe: Recipe, initial_model: Predictor, config: Config) -> Recipe:
     """The recipe for training on from a model: its presets, each with the architecture that it has there."""
+    # A log link goes with one loss alone.
+    link_loss = next((name for name, head in LOG_LINK_HEADS.items() if type(initial_model.head) is head), None)
+    if config.loss and (link_loss or config.loss in LOG_LINK_HEADS) and config.loss != link_loss:
+        raise UserError(f"--loss={config.loss} needs another link than the model in {config.init_from} has.")
+    loss = None if initial_model.schema.classes else config.loss or link_loss or "squared_error"
     presets = []
     for member in {member.preset: member for member in initial_model.members}.values():
         hidden, activation = tuple(member.widths[1:-1]), member.dense_network.activation
@@ -227,9 +233,6 @@ def _continuing(recipe: Recipe, initial_model: Predictor, config: Config) -> Rec
                 )
         default = next((each for each in recipe.presets if each.preset == member.preset), recipe.presets[0])
         rate = config.learning_rate or float(f"{CONTINUED_RATE * default.learning_rate:.3g}")
-        presets.append(
-            replace(
-                default, preset=member.preset, hidden=hidden, activation=activation, learning_rate=rate, directions=0
-            )
-        )
+        kept = replace(default, preset=member.preset, hidden=hidden, activation=activation, loss=loss)
+        presets.append(replace(kept, learning_rate=rate, directions=0, l2_penalty=0.0))
     return replace(recipe, presets=tuple(presets))

@@ -19,7 +19,12 @@ from kerasmlp.settings.hyperparameters import Recipe
 
 MAX_LINES = 30
 LONGEST_SILENCE_SECONDS = 10
-TIME_MODES = {"held": "is held at its last value", "ignored": "counts only by its cycles", "trend": "has a trend"}
+TIME_MODES = {
+    "held": "is held at its last value",
+    "ignored": "counts only by its cycles",
+    "trend": "has a trend",
+    "growth": "has a trend on a log scale",
+}
 
 
 class Progress:

@@ -135,7 +135,7 @@ class Run:
             predictor, test = self.scored_predictor, self._with_test_rows(data_dir).test_to_score
         else:
             predictor, test = self.predictor, self.read_to_score(source, reading)
-        return predictor.score(outcomes_of(predictor, test.rows)) | test.remarks
+        return predictor.score_test(test.rows, outcomes_of(predictor, test.rows)) | test.remarks
 
     def read_to_score(self, source: Any, reading: Reading) -> RowsToScore:
         """Read labelled examples, and leave out those that the model has trained on."""

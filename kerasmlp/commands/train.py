@@ -17,6 +17,7 @@ from kerasmlp.data.dataset import Given
 from kerasmlp.data.structure import Structure
 from kerasmlp.errors import Interrupted, UserError
 from kerasmlp.network.memory import refuse_if_too_large
+from kerasmlp.predictor.naive import NaiveForecaster
 from kerasmlp.predictor.summary import format_result
 from kerasmlp.runs import checkpoints
 from kerasmlp.runs.checkpoints import CheckpointStore
@@ -98,7 +99,7 @@ def train_in_folder(run: PreparedRun, callbacks: Sequence[Any] = (), is_trial: b
             results = _fit(run, cluster, store, folder, signals, callbacks, structures)
             if not is_trial:
                 results = results.with_test(run.dataset.test_to_score)
-            if not is_trial and run.dataset.needs_refit:
+            if not is_trial and run.dataset.needs_refit and run.data.recipe.refits:
                 note("The latest rows have been scored. Training again with them, for the model that is saved.")
                 refit = _fit(preparation.for_refit(run), cluster, store.for_refit(), folder, signals, callbacks)
                 results = results.with_refit(refit)
@@ -160,10 +161,12 @@ def _fit(
             raise Interrupted(f"Stopped {where}, with a checkpoint.", stop.signal_number, model_dir) from None
         for watcher in watchers:
             watcher.finish(results)
+    known_rows = replace(run.dataset, splits=run.data.splits).known_rows
+    predictor = replace(results.predictor, naive_forecaster=NaiveForecaster.fit(known_rows))
     if run.backbone:
         # The members were trained on its features, and the model takes pictures.
-        return replace(results, predictor=replace(results.predictor, schema=run.dataset.schema, backbone=run.backbone))
-    return results
+        predictor = replace(predictor, schema=run.dataset.schema, backbone=run.backbone)
+    return replace(results, predictor=predictor)
 
 
 def _write_definition(folder: RunFolder, run: PreparedRun) -> None:

@@ -11,17 +11,21 @@ import numpy as np
 
 from kerasmlp.data import sources
 from kerasmlp.data.earlier import Earlier
-from kerasmlp.data.folds import UNUSED
+from kerasmlp.data.folds import ALWAYS_TRAINED, UNUSED
 from kerasmlp.data.hashes import row_hashes
 from kerasmlp.data.repeats import chance_of_repeat
 from kerasmlp.data.splits import Pieces, Splits, Splitter
 from kerasmlp.data.structure import Structure, find_structure
 from kerasmlp.data.trained_on import RowsToScore, TrainedOn
 from kerasmlp.errors import UserError
+from kerasmlp.predictor.heads import suitable_loss
 from kerasmlp.predictor.rows import Rows, spool
 from kerasmlp.predictor.schema import Schema
 from kerasmlp.settings.config import Config
 from kerasmlp.settings.defaults import Shape
+
+# The most that the number of entries in an encoded table's rows varies, as a share of its mean.
+MAX_TABLE_VARIATION = 0.15
 
 
 class Given(NamedTuple):
@@ -91,6 +95,12 @@ class Dataset:
     def test(self) -> Rows:
         return self.rows[self.splits.test] if self.own_test is None else self.own_test
 
+    @property
+    def known_rows(self) -> Rows:
+        """The rows of the training source that train or validate."""
+        folds = self.splits.folds[: len(self.rows) - self.validation_data_rows]
+        return self.rows[np.flatnonzero(folds >= ALWAYS_TRAINED)]
+
     @cached_property
     def trained_on(self) -> TrainedOn:
         """All that the model learns from before it is scored."""
@@ -119,9 +129,21 @@ class Dataset:
         # A sparse matrix is one bag of terms, and so is each column of free text.
         bags = 1 if schema.source == "sparse" else sum(column.kind == "text" for column in schema.columns)
         rows = len(self.splits.train(0))
-        return Shape(
+        shape = Shape(
             schema.source, schema.task, outputs, rows, self.splits.count, schema.width, bags, schema.has_pictures
         )
+        if schema.source == "sparse":
+            entries = np.diff(self.rows.values.indptr)
+            shape = replace(shape, is_encoded_table=bool(entries.std() <= MAX_TABLE_VARIATION * entries.mean()))
+        if schema.classes:
+            return shape
+        targets = self.train.read_targets()
+        loss = suitable_loss(targets, self.train.read_weights())
+        # A single negative target, even among the rows to score on, rules out a log link.
+        has_negative = any(rows and rows.read_targets().min() < 0 for rows in (self.rows, self.own_test))
+        if loss == "squared_error" or has_negative:
+            return shape
+        return replace(shape, loss=loss, event_share=float(np.mean(targets > 0)))
 
     @cached_property
     def fingerprint(self) -> str:

@@ -29,6 +29,10 @@ MIN_ROUGH_SHARE = 0.2
 MAX_TARGET_CLASSES = 16
 MAX_CANDIDATES = 16
 MAX_SUBJECT_COLUMNS = 3
+MIN_NUMBERED_LEVELS = 16
+MIN_ROWS_PER_NUMBER = 10
+# A numbering uses at least this share of the whole numbers between its ends.
+MIN_NUMBERING_SHARE = 0.8
 MISSING = -1
 
 
@@ -71,6 +75,19 @@ def find_structure(rows: Rows) -> list[Structure]:
     return [Structure(name, by, _ranks(columns[name][1][rows.index])) for name, by in found]
 
 
+def are_numbered_levels(values: np.ndarray, targets: np.ndarray) -> bool:
+    """Whether whole numbers name things, as 1 to 45 name shops: each has a target of its own, unlike its neighbours'.
+
+    `targets` are from `target_columns`, for the same rows.
+    """
+    levels = np.unique(values)
+    is_numbering = not (levels % 1).any() and len(levels) >= MIN_NUMBERING_SHARE * (np.ptp(levels) + 1)
+    if not is_numbering or not MIN_NUMBERED_LEVELS <= len(levels) <= len(values) / MIN_ROWS_PER_NUMBER:
+        return False
+    explained, rough = (shares.mean() for shares in _explained_shares(values, targets))
+    return bool(rough >= max(MIN_ROUGH_SHARE, explained / 2))
+
+
 def _find_subjects(
     values: np.ndarray, kinds: np.ndarray, distinct_counts: np.ndarray, sample: Rows, all_rows: int
 ) -> list[int]:
@@ -83,7 +100,7 @@ def _find_subjects(
         return []
     is_measurement = is_number & (distinct_counts >= MIN_MEASURED_VALUES)
     measurements = _standardized(values[:, is_measurement])
-    targets = _target_columns(sample)
+    targets = target_columns(sample.read_targets(), bool(sample.schema.classes))
 
     target_shares = {index: _explained_shares(values[:, index], targets)[0].mean() for index in candidates.tolist()}
     # The subjects may explain little of a quantity, and yet much of what the measurements leave unexplained.
@@ -100,6 +117,9 @@ def _find_subjects(
         others = measurements[:, np.flatnonzero(is_measurement) != index]
         explained, rough = _explained_shares(values[:, index], np.hstack([others, targets]))
         are_codes = not is_number[index] or rough.max() >= MIN_ROUGH_SHARE
+        if is_number[index] and len(values) == all_rows:
+            # A measurement may have a few favourite values, whereas most subjects come again.
+            are_codes &= np.median(np.unique(values[:, index], return_counts=True)[1]) > 1
         are_alike = explained[: others.shape[1]].max(initial=0) >= MIN_ALIKE_SHARE
         if are_codes and (are_alike or distinct_counts[index] >= MANY_SUBJECTS):
             subjects.append(index)
@@ -126,10 +146,9 @@ def _explained_shares(codes: np.ndarray, columns: np.ndarray) -> tuple[np.ndarra
     return columns[order].var(axis=0) - within, rough
 
 
-def _target_columns(rows: Rows) -> np.ndarray:
+def target_columns(targets: np.ndarray, are_classes: bool) -> np.ndarray:
     """(rows, a few columns), standardised: the target, or a column of 0 and 1 for each of the commonest classes."""
-    targets = rows.read_targets()
-    if not rows.schema.classes:
+    if not are_classes:
         return _standardized(targets[:, None])
     classes, counts = np.unique(targets, return_counts=True)
     return _standardized(targets[:, None] == classes[np.argsort(-counts, kind="stable")[:MAX_TARGET_CLASSES]])

@@ -14,6 +14,7 @@ MAX_CLASSES = 10_000
 MAX_UNREPEATED_CLASSES = 20
 MAX_CLASSES_PER_ROW = 0.8
 MAX_CLASSES_IN_MESSAGE = 10
+MAX_RARE_COUNT_SHARE = 0.02
 # Of two classes, one that is written so is the positive or the negative one, whichever is rarer.
 POSITIVE = re.compile(r"(y|yes|ja|oui|s[ií]|true|pos|positive|\+)$", re.IGNORECASE)
 NEGATIVE = re.compile(r"(no|not|non|none|nein|nee|nej|false|neg|negative|absent|normal)([\W_]|$)|-$", re.IGNORECASE)
@@ -202,4 +203,8 @@ def _are_quantities(labels: list[Label], counts: np.ndarray) -> bool:
         return bool(has_gaps or has_rare_values)
     # Counts of things, unlike codes, thin out steadily towards their largest value.
     tail = counts[counts.argmax() :]
+    # Counts of rare events may end as early as 2, and then each is at most half as common as the last.
+    falls_steeply = numbers[0] == 0 and len(tail) == len(counts) and (2 * tail[1:3] <= tail[:2]).all()
+    if falls_steeply and (np.diff(tail) <= 2).all() and tail[-1] <= MAX_RARE_COUNT_SHARE * tail.sum():
+        return True
     return bool(len(tail) >= 5 and (np.diff(tail) <= 2).all() and tail[-2] * 10 < tail[0])

@@ -7,7 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from kerasmlp.network.data import TrainingData
-from kerasmlp.network.validation import HeldOut, calibrated_outcomes, monitored_losses, predict_held_out
+from kerasmlp.network.validation import (
+    HeldOut,
+    calibrated_head,
+    calibrated_outcomes,
+    monitored_losses,
+    predict_held_out,
+)
 from kerasmlp.predictor.member import Member
 from kerasmlp.predictor.predictor import Predictor
 
@@ -55,8 +61,7 @@ class Blender:
         head, shares = self.data.predictor.head, dict.fromkeys(self.members, 1 / len(self.members))
         if self.held_out:
             shares = blend_shares(list(self.members), lambda shares: self._loss(shares, without_fold))
-            raw, targets, weights, _ = self._blend(shares).without(without_fold)
-            head = head.calibrated(raw, targets, weights)
+            head = calibrated_head(self.data, self._blend(shares).without(without_fold))
         members = []
         for preset, share in shares.items():
             members += [replace(member, share=share / len(self.members[preset])) for member in self.members[preset]]
@@ -71,6 +76,8 @@ class Blender:
         key = frozenset(shares.items())
         if key not in self._fold_losses:
             head, loss, blend = self.data.predictor.head, self.data.recipe.presets[0].loss, self._blend(shares)
-            self._fold_losses[key] = blend.fold_totals(monitored_losses(head, loss, calibrated_outcomes(head, blend)))
+            self._fold_losses[key] = blend.fold_totals(
+                monitored_losses(head, loss, calibrated_outcomes(self.data, blend))
+            )
         losses = self._fold_losses[key]
         return float(losses[np.arange(len(losses)) != without_fold].sum())

@@ -12,7 +12,6 @@ from kerasmlp.ensemble.probes import probe_fold, train_probes
 from kerasmlp.network.context import TrainingContext
 from kerasmlp.network.data import TrainingData
 from kerasmlp.network.initialization import initial_members, trained_members
-from kerasmlp.predictor.encoders.numbers import TIME_MODES
 from kerasmlp.predictor.intervals import Forecasts
 from kerasmlp.predictor.scores import Outcomes, clearly_better
 from kerasmlp.runs.records import under
@@ -47,8 +46,7 @@ def probe_time(data: TrainingData, context: TrainingContext, may_choose: bool) -
         return TimeFindings()
     modes = ["held"]
     if may_choose and schema.time in [column.name for column in schema.columns]:
-        # A trend is added to a predicted quantity, so classes cannot have one.
-        modes = [mode for mode in TIME_MODES if mode != "trend" or not schema.classes]
+        modes = _possible_modes(data)
         if not context.checkpoints.state_of(MODE_PROBE).is_finished:
             modes = _mode_of_checkpoint(modes, data, context) or modes
     origins = _origins(data, rows.time[rows.index])
@@ -67,6 +65,17 @@ def probe_time(data: TrainingData, context: TrainingContext, may_choose: bool) -
     numbers = np.repeat(np.arange(len(origins)), [len(origin.scored) for origin in origins])
     horizons = rows.time[scored.index] - np.array([origin.time for origin in origins])[numbers]
     return TimeFindings(mode, Forecasts(scored, Outcomes.join(outcomes[mode]).errors, horizons, numbers))
+
+
+def _possible_modes(data: TrainingData) -> list[str]:
+    head = data.predictor.head
+    # A trend changes a predicted quantity, so classes cannot have one.
+    modes = ["ignored", "held"]
+    if head.task == "regression" and head.activation != "exponential":
+        modes.append("trend")
+    if head.task == "regression" and data.rows[data.trained_positions].read_targets().min() >= 0:
+        modes.append("growth")
+    return modes
 
 
 def _origins(data: TrainingData, all_times: np.ndarray) -> list[Origin]:
@@ -114,9 +123,10 @@ def _best_mode(outcomes: dict[str, list[Outcomes]]) -> str:
     best = "held"
     if "ignored" in pooled and pooled["ignored"].loss < (1 - MIN_GAIN_OF_IGNORING) * pooled["held"].loss:
         best = "ignored"
-    if "trend" in pooled and clearly_better(pooled["trend"], pooled[best]):
+    trends = []
+    for mode in pooled.keys() & {"trend", "growth"}:
         # One long rise can pass for a trend, so it must also do better from all origins but one.
-        pairs = zip(outcomes["trend"], outcomes[best], strict=True)
-        if sum(with_trend.loss >= without.loss for with_trend, without in pairs) <= 1:
-            best = "trend"
-    return best
+        pairs = zip(outcomes[mode], outcomes[best], strict=True)
+        if clearly_better(pooled[mode], pooled[best]) and sum(own.loss >= other.loss for own, other in pairs) <= 1:
+            trends.append(mode)
+    return min(sorted(trends), key=lambda mode: pooled[mode].loss, default=best)

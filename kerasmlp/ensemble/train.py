@@ -25,16 +25,21 @@ from kerasmlp.network.context import TrainingContext
 from kerasmlp.network.data import TrainingData
 from kerasmlp.network.own_network import OwnNetwork
 from kerasmlp.network.own_train import train_own_network
+from kerasmlp.network.penalty import choose_penalty
 from kerasmlp.network.train import TrainedNetwork, train_network
 from kerasmlp.predictor import intervals
 from kerasmlp.predictor.encoders.number_transform import NumberTransform
+from kerasmlp.predictor.heads import Regression
 from kerasmlp.predictor.member import Member
 from kerasmlp.predictor.predictor import Predictor
 from kerasmlp.predictor.rows import sample_of
 from kerasmlp.predictor.scores import Outcomes
 from kerasmlp.runs.checkpoints import mean_history
 from kerasmlp.runs.results import Results
+from kerasmlp.settings.hyperparameters import FROM_THE_DATA
 from kerasmlp.training.strategies import true_float32
+
+MAX_TOTALLED_ROWS = 200_000
 
 
 def train_ensemble(
@@ -55,6 +60,7 @@ def train_ensemble(
     blas = single_threaded_blas() if cluster.device_type == "CPU" else nullcontext()
     with cluster.explaining_failures(), true_float32(), blas:
         is_new = data.initial_model is None
+        data = _with_penalty(data, context)
         time = probe_time(data, context, may_choose=not own_network) if is_new else TimeFindings()
         tasks: dict[str, Callable[[], Any]] = {}
         for preset in data.recipe.presets:
@@ -71,7 +77,13 @@ def train_ensemble(
 
         blender = Blender(data, {preset: network.members for preset, network in networks.items()})
         predictor = blender.predictor()
-        held_out = {"validation": _out_of_fold(data, blender, context)} if data.splits.count else {}
+        if data.recipe.matches_total and not (own_network and own_network.outputs.is_compiled):
+            predictor = _with_total(data, predictor)
+        held_out = {}
+        if data.splits.count > 1:
+            held_out["validation"] = _out_of_fold(data, blender, context)
+        elif data.splits.count:
+            held_out["validation"] = predictor.outcomes(data.rows[data.splits.validated])
         if held_out and not predictor.schema.classes and not data.splits.is_validation_trained_on:
             predictor = _with_intervals(data, predictor, held_out["validation"], time.forecasts)
     metrics = _metrics(data, predictor, networks, held_out.get("validation"))
@@ -86,14 +98,33 @@ def _run(tasks: Sequence[Callable[[], Any]], data: TrainingData, context: Traini
     return [task() for task in tasks]
 
 
+def _with_penalty(data: TrainingData, context: TrainingContext) -> TrainingData:
+    """The data with a recipe whose linear model, if it has one, knows its L2 penalty."""
+    preset = data.recipe.presets[0]
+    if preset.l2_penalty != FROM_THE_DATA:
+        return data
+    context.stop_if_requested()
+    penalty = context.cluster.exchange(choose_penalty(data, preset))[0]
+    return data.with_recipe(replace(data.recipe, presets=(replace(preset, l2_penalty=penalty),)))
+
+
+def _with_total(data: TrainingData, predictor: Predictor) -> Predictor:
+    """A regression whose predictions for its training rows add up to their targets. One of medians is left alone."""
+    head = predictor.head
+    if not isinstance(head, Regression) or data.recipe.presets[0].loss == "absolute_error":
+        return predictor
+    rows = data.rows[data.trained_positions].sample(MAX_TOTALLED_ROWS)
+    return replace(predictor, head=head.with_total(predictor.outcomes(rows)))
+
+
 def _out_of_fold(data: TrainingData, blender: Blender, context: TrainingContext) -> Outcomes:
     """Each validation row's outcome, in the rows' order, from the members that never saw it.
 
-    With several folds, it has no say in the shares and the temperature that it is scored with, either.
+    It has no say in the shares and the temperature that it is scored with, either.
     """
     count = data.splits.count
     positions = [data.splits.validation(fold) for fold in range(count)]
-    predictors = [blender.predictor(fold if count > 1 else None).of_fold(fold) for fold in range(count)]
+    predictors = [blender.predictor(without_fold=fold).of_fold(fold) for fold in range(count)]
     tasks = [partial(each.outcomes, data.rows[held]) for each, held in zip(predictors, positions, strict=True)]
     return Outcomes.join(side_by_side(tasks, context.cancelled))[np.argsort(np.concatenate(positions))]
 
@@ -143,6 +174,7 @@ def _metrics(
         "train_examples": len(data.trained_positions),
         "best_epoch": round(np.mean([member["best_epoch"] for member in members])),
         "temperature": predictor.head.temperature,
+        "l2_penalty": data.recipe.presets[0].l2_penalty,
         "trivial_output": list(predictor.head.baseline),
         "caveats": list(predictor.schema.caveats),
         "history": mean_history([network.state.history for network in networks.values()]),

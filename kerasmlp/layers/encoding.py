@@ -93,14 +93,14 @@ class TableEncoding(keras.Layer):
 
     def call(self, inputs: Mapping[str, tf.Tensor], training: bool = False) -> tf.Tensor | tuple[tf.Tensor, tf.Tensor]:
         noise = Noise(self.seed_generator) if training and self.embedding_dropout else None
-        (features,), bags, _ = encode(EnsembleOps(noise, self.embedding_dropout), self._transforms(), inputs)
+        (features,), bags, *_ = encode(EnsembleOps(noise, self.embedding_dropout), self._transforms(), inputs)
         if self.input_noise:
             features = self.input_noise(features, training=training)
         return (features, tf.add_n(bags)) if bags else features
 
-    def trend(self, inputs: Mapping[str, tf.Tensor]) -> tf.Tensor:
-        """(members, batch, 1): what the transforms add to the network's output."""
-        return tf.add_n(encode(EnsembleOps(), self._transforms(), inputs).trends)
+    def with_trends(self, inputs: Mapping[str, tf.Tensor], outputs: tf.Tensor) -> tf.Tensor:
+        """The network's `outputs`, of shape (members, batch, 1), after the transforms' trends."""
+        return encode(EnsembleOps(), self._transforms(), inputs).with_trends(outputs)
 
     def _transforms(self) -> list[Transform]:
         tensors = (tf.cast(each.value, tf.int32 if each.dtype == "int64" else tf.float32) for each in self.arrays)

@@ -68,12 +68,17 @@ class ScaledDense(EnsembleDense):
 
 
 class WhitenedDense(EnsembleDense):
-    """A transposed layer that learns on whitened features. Whitening the kernel is far less work than the batch."""
+    """A transposed layer that learns on whitened features, under an L2 penalty.
 
-    def __init__(self, members: int, inputs: int, *args: Any, **kwargs: Any) -> None:
+    Whitening the kernel is far less work than the batch. `inputs` is the number of whitened features.
+    """
+
+    def __init__(self, members: int, inputs: int, *args: Any, features: int, **kwargs: Any) -> None:
         super().__init__(members, inputs, *args, **kwargs)
-        self.mean = self.add_zeros("mean", (members, 1, inputs), trainable=False)
-        self.whitening = self.add_zeros("whitening", (members, inputs, inputs), trainable=False)
+        self.mean = self.add_zeros("mean", (members, 1, features), trainable=False)
+        self.whitening = self.add_zeros("whitening", (members, inputs, features), trainable=False)
+        self.penalties = self.add_zeros("penalties", (members, 1, inputs), trainable=False)
 
     def product(self, features: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        self.add_loss(tf.reduce_sum(self.penalties * tf.square(kernel)))
         return super().product(features - self.mean, tf.matmul(kernel, self.whitening.value))

@@ -8,11 +8,11 @@ import tensorflow as tf
 
 from kerasmlp.layers.noise import Noise
 
-Trend = Callable[[Any], tf.Tensor]
+Trend = Callable[[Any, tf.Tensor], tf.Tensor]
 
 
 class WithTrend(keras.Model):
-    """A `network` whose output is added to a fixed function of its inputs, the `trend`."""
+    """A `network` whose outputs follow a fixed `trend`: a function of its inputs and of those outputs."""
 
     def __init__(self, network: keras.Sequential, trend: Trend, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -21,7 +21,7 @@ class WithTrend(keras.Model):
         self.built = True
 
     def call(self, inputs: Any, training: bool = False) -> tf.Tensor:
-        return self.network(inputs, training=training) + self.trend(inputs)
+        return self.trend(inputs, self.network(inputs, training=training))
 
 
 class AdversarialTraining(keras.Model):
@@ -61,7 +61,7 @@ class AdversarialTraining(keras.Model):
 
         def outputs_for(features: tf.Tensor, training: bool) -> tf.Tensor:
             outputs = _apply(layers[self.preprocessing_layers :], (features, *bags) if bags else features, training)
-            return outputs + self.trend(x) if self.trend else outputs
+            return self.trend(x, outputs) if self.trend else outputs
 
         if not training:
             return outputs_for(features, training=False)

@@ -13,7 +13,7 @@ from kerasmlp.predictor.encoders.bins import HEIGHT, PiecewiseLinearBins
 from kerasmlp.predictor.encoders.categories import NO_CODE, CategoryTransform, LargeCategories, OneHot
 from kerasmlp.predictor.encoders.number_transform import NumberTransform
 from kerasmlp.predictor.encoders.target_encoding import INNER_FOLDS, TargetEncoding, inner_folds
-from kerasmlp.predictor.heads import PositiveRegression, Regression
+from kerasmlp.predictor.heads import Poisson, PositiveRegression, Regression
 from kerasmlp.predictor.member import Member
 from kerasmlp.predictor.predictor import Predictor
 from kerasmlp.predictor.rows import Rows
@@ -39,6 +39,8 @@ def extended_predictor(model: Predictor, rows: Rows) -> Predictor:
             encoder = replace(encoder, high=high)
         encoders.append(encoder)
     head = model.head
+    if isinstance(head, Poisson):
+        head.require_not_negative(rows.read_targets())
     if isinstance(head, PositiveRegression) and rows.read_targets().min() < 0:
         # The softplus is nearly a straight line above zero, so the same outputs mean about the same without it.
         head = Regression(head.baseline, head.scale, head.offset)

@@ -1,5 +1,6 @@
 """A run's rows in the form that its networks take. This is NumPy alone, so it runs while TensorFlow is imported."""
 
+import copy
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -79,7 +80,7 @@ class TrainingData:
             model = extended_predictor(initial_model, trained) if extends_model else initial_model
             self.predictor = _for_more_rows(model, trained)
         else:
-            self.predictor = Predictor.fit(trained, is_linear=not hyperparameters.hidden)
+            self.predictor = Predictor.fit(trained, not hyperparameters.hidden, hyperparameters.loss)
         # A table's folds train as one model, with an axis for the members. Pictures get one ordinary network.
         self.has_member_axis = rows.schema.source != "pictures"
 
@@ -103,6 +104,12 @@ class TrainingData:
         (encoder,) = self.predictor.encoders
         assert isinstance(encoder, PixelEncoder)
         return encoder
+
+    def with_recipe(self, recipe: Recipe) -> "TrainingData":
+        """The same prepared rows, for a recipe that encodes them in the same way."""
+        data = copy.copy(self)
+        data.recipe = recipe
+        return data
 
     def folds(self, hyperparameters: Hyperparameters, time_mode: str = "held") -> list[Fold]:
         """The folds of one of the recipe's presets. The very first member has the run's own seed."""

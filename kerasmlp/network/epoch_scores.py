@@ -10,7 +10,8 @@ from kerasmlp.errors import Diverged
 from kerasmlp.network.context import NetworkInTraining
 from kerasmlp.network.data import TrainingData
 from kerasmlp.network.losses import PLAIN_LOSS
-from kerasmlp.network.validation import calibrated_outcomes, monitored_losses, predict_held_out
+from kerasmlp.network.validation import calibrated_outcomes, is_scored_loss, monitored_losses, predict_held_out
+from kerasmlp.predictor.heads import Poisson
 from kerasmlp.predictor.member import Member
 from kerasmlp.training.schedules import WarmUpAndDecay
 from kerasmlp.training.strategies import Cluster
@@ -31,7 +32,9 @@ class EpochScores(keras.callbacks.Callback):
         self.has_validation = bool(data.splits.count) and not network.is_probe
         # The name under which the logs hold the mean of `validation.monitored_losses`.
         loss = network.hyperparameters.loss
-        self.monitor = {None: "val_calibrated_loss", "squared_error": "val_loss"}.get(loss, f"val_{loss}")
+        self.monitor = "val_calibrated_loss"
+        if loss:
+            self.monitor = "val_loss" if is_scored_loss(loss) else f"val_{loss}"
         # For each fold, the part of the latest monitored loss that comes from the other folds.
         self.other_folds_losses: list[float] = []
 
@@ -65,11 +68,13 @@ class EpochScores(keras.callbacks.Callback):
             return {"loss": loss, "accuracy": logs["accuracy"]}
         # The network's targets were scaled to a standard deviation of 1.
         loss *= (self.head.scale * self.head.raw_spread) ** 2
+        if isinstance(self.head, Poisson):
+            return {"loss": logs.pop("deviance") * self.head.scale ** (2 - self.head.power), "rmse": loss**0.5}
         return {"loss": loss, "rmse": loss**0.5}
 
     def _validation_scores(self, members: list[Member]) -> tuple[dict[str, float], list[float]]:
         held_out = predict_held_out(self.data, members)
-        outcomes = calibrated_outcomes(self.head, held_out)
+        outcomes = calibrated_outcomes(self.data, held_out)
         scores = {"val_loss": outcomes.loss, f"val_{self.head.metric}": getattr(outcomes, self.head.metric)}
         totals = held_out.fold_totals(monitored_losses(self.head, self.network.hyperparameters.loss, outcomes))
         if self.network.hyperparameters.patience:

@@ -5,8 +5,9 @@ alone, whichever members it is stacked with, and a compiled model can be used ag
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -20,7 +21,7 @@ from kerasmlp.predictor.encoders.relevance import initial_scales
 from kerasmlp.predictor.member import DenseLayer, DenseNetwork, Member, encode
 from kerasmlp.predictor.ops import NUMPY, Arrays
 from kerasmlp.predictor.predictor import Predictor
-from kerasmlp.predictor.reparameterization import FeatureScales, Reparameterization, Whitening
+from kerasmlp.predictor.reparameterization import FeatureScales, PrincipalAxes, Reparameterization, Whitening
 from kerasmlp.predictor.rows import Rows
 from kerasmlp.settings.hyperparameters import Hyperparameters
 from kerasmlp.settings.seeds import SeedStream
@@ -28,6 +29,7 @@ from kerasmlp.settings.seeds import SeedStream
 MAX_WHITENED_FEATURES = 2048
 # The covariance comes from as many rows as this many multiply-adds allow.
 WHITENING_WORK = 2 * 10**11
+MAX_WIDE_VALUES = 5 * 10**7
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,10 @@ class InitialMember:
 
     @property
     def has_trend(self) -> bool:
-        return any(isinstance(each, NumberTransform) and each.time_mode == "trend" for each in self.member.transforms)
+        return any(
+            isinstance(each, NumberTransform) and each.time_mode in ("trend", "growth")
+            for each in self.member.transforms
+        )
 
 
 class NetworkSize(NamedTuple):
@@ -59,7 +64,9 @@ def initial_members(data: TrainingData, hyperparameters: Hyperparameters, folds:
         return list(map(InitialMember, _continued_members(data, data.initial_model, hyperparameters, folds)))
     members = [_member_data(data, hyperparameters, fold) for fold in folds]
     transforms = _fit_transforms(data.predictor, members)
-    return [_initial_member(data, *each) for each in zip(folds, members, transforms, strict=True)]
+    return [
+        _initial_member(data, *each, is_alone=len(folds) == 1) for each in zip(folds, members, transforms, strict=True)
+    ]
 
 
 def trained_members(initial: Sequence[InitialMember], stacked_weights: Arrays) -> list[Member]:
@@ -89,6 +96,21 @@ def fit_fixed_transforms(data: TrainingData, hyperparameters: Hyperparameters, f
     return transforms
 
 
+def linear_features(data: TrainingData, hyperparameters: Hyperparameters, fold: Fold) -> Callable[[Rows], np.ndarray]:
+    """The function that gives a linear model's features for some training rows."""
+    return partial(_features, data.predictor, fit_fixed_transforms(data, hyperparameters, fold), training=True)
+
+
+def principal_axes(rows: Rows, features_of: Callable[[Rows], np.ndarray], may_be_wide: bool) -> PrincipalAxes | None:
+    """The axes to whiten along, or None if there would be too many. Wide features have one for each row."""
+    features = features_of(rows[:1]).shape[1]
+    if features <= MAX_WHITENED_FEATURES:
+        return PrincipalAxes.fit(map(features_of, rows.sample(WHITENING_WORK // features**2).chunks(4096)))
+    if may_be_wide and len(rows) <= MAX_WHITENED_FEATURES and len(rows) * features <= MAX_WIDE_VALUES:
+        return PrincipalAxes.fit_wide(np.concatenate(list(map(features_of, rows.chunks()))))
+    return None
+
+
 def _continued_members(
     data: TrainingData, model: Predictor, hyperparameters: Hyperparameters, folds: Sequence[Fold]
 ) -> list[Member]:
@@ -107,7 +129,7 @@ def _member_data(data: TrainingData, hyperparameters: Hyperparameters, fold: Fol
         hyperparameters,
         rows,
         standardized_targets=head.standardize(rows.read_targets()),
-        raw_spread=head.raw_spread,
+        head=head,
         first_layer_units=hyperparameters.hidden[0] if hyperparameters.hidden else head.width,
         time_mode=fold.time_mode,
         random=np.random.default_rng([fold.seed, SeedStream.INITIAL_WEIGHTS]),
@@ -125,8 +147,9 @@ def _fit_transforms(predictor: Predictor, members: Sequence[MemberData]) -> list
 
 
 def _initial_member(
-    data: TrainingData, fold: Fold, member: MemberData, transforms: tuple[Transform, ...]
+    data: TrainingData, fold: Fold, member: MemberData, transforms: tuple[Transform, ...], is_alone: bool
 ) -> InitialMember:
+    """A member that `is_alone` need not have the shapes of any other."""
     predictor, hyperparameters, head = data.predictor, member.hyperparameters, data.predictor.head
     features = _features(predictor, transforms, member.rows[:1]).shape[1]
     reparameterization = Reparameterization()
@@ -137,9 +160,12 @@ def _initial_member(
     elif data.has_member_axis and hyperparameters.hidden:
         reparameterization = FeatureScales(_feature_scales(predictor, member, transforms), head.raw_spread)
         output_bias = head.initial_bias() / head.raw_spread
-    elif data.has_member_axis and hyperparameters.whitening and features <= MAX_WHITENED_FEATURES:
-        chunks = member.rows.sample(WHITENING_WORK // features**2).chunks(4096)
-        reparameterization = Whitening.fit(_features(predictor, transforms, chunk) for chunk in chunks)
+    elif data.has_member_axis and hyperparameters.whitening:
+        penalty = max(0.0, hyperparameters.l2_penalty)
+        features_of = partial(_features, predictor, transforms)
+        if axes := principal_axes(member.rows, features_of, may_be_wide=penalty > 0 and is_alone):
+            reparameterization = Whitening.of(axes, penalty, head.curvature)
+            features = len(axes.variances)
 
     widths = [features, *hyperparameters.hidden]
     layers = []
@@ -166,6 +192,8 @@ def _feature_scales(predictor: Predictor, member: MemberData, transforms: tuple[
     return initial_scales(blocks, relevance, power)
 
 
-def _features(predictor: Predictor, transforms: tuple[Transform, ...], rows: Rows) -> np.ndarray:
+def _features(
+    predictor: Predictor, transforms: tuple[Transform, ...], rows: Rows, training: bool = False
+) -> np.ndarray:
     with np.errstate(over="ignore", invalid="ignore"):
-        return encode(NUMPY, transforms, predictor.prepare(rows)).features[0]
+        return encode(NUMPY, transforms, predictor.prepare(rows, training)).features[0]

@@ -13,6 +13,7 @@ from kerasmlp.models import build_mlp
 from kerasmlp.network.losses import REGRESSION_LOSSES
 from kerasmlp.network.policy import dtype_policy
 from kerasmlp.predictor.encoders.pixels import PixelScaling
+from kerasmlp.predictor.heads import LOG_LINK_HEADS
 from kerasmlp.predictor.keras_part import CustomObjects, KerasNetwork, KerasPart, load_model
 from kerasmlp.predictor.ops import Ops, Tensor
 from kerasmlp.predictor.predictor import Predictor
@@ -220,7 +221,7 @@ def _compile(model: keras.Model, task: str, regression_loss: str | None) -> None
         loss = REGRESSION_LOSSES[regression_loss or "squared_error"]
         # Plain Keras could not load a file that names a function of ours.
         if not loss.__module__.startswith("keras."):
-            loss = keras.losses.mean_squared_error
+            loss = keras.losses.poisson if regression_loss in LOG_LINK_HEADS else keras.losses.mean_squared_error
         metric = keras.metrics.RootMeanSquaredError("rmse")
     model.compile(keras.optimizers.SGD(**FINE_TUNING), loss, metrics=[metric])
 

@@ -1,5 +1,8 @@
 """The layers that a run's options put around the Dense stack."""
 
+from collections.abc import Callable
+from functools import partial
+
 import keras
 
 from kerasmlp.layers.bfloat16 import dense_layer
@@ -28,11 +31,13 @@ def picture_preprocessing(hyperparameters: Hyperparameters, data: TrainingData) 
     return layers
 
 
-def first_layer(initial: InitialMember) -> type[EnsembleDense]:
+def first_layer(initial: InitialMember) -> Callable[..., EnsembleDense]:
     """The class of a table's first layer, which carries out the member's reparameterization."""
     if isinstance(initial.reparameterization, FeatureScales):
         return ScaledDense
-    return WhitenedDense if isinstance(initial.reparameterization, Whitening) else EnsembleDense
+    if isinstance(initial.reparameterization, Whitening):
+        return partial(WhitenedDense, features=len(initial.reparameterization.mean))
+    return EnsembleDense
 
 
 def add_output_scale(model: keras.Sequential, initial: InitialMember) -> None:
@@ -46,7 +51,7 @@ def fixed_weights(layer: keras.Layer, initial: InitialMember) -> list[tuple[kera
     if isinstance(layer, ScaledDense) and isinstance(values, FeatureScales):
         return [(layer.fixed_scales, values.fixed_scales)]
     if isinstance(layer, WhitenedDense) and isinstance(values, Whitening):
-        return [(layer.mean, values.mean), (layer.whitening, values.matrix)]
+        return [(layer.mean, values.mean), (layer.whitening, values.matrix), (layer.penalties, values.penalties)]
     if layer.name == "projection" and isinstance(values, Projected):
         return [(layer.kernel, values.kernel), (layer.bias, values.bias)]
     return []

@@ -2,21 +2,32 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from kerasmlp.predictor.heads import Head
+from kerasmlp.predictor.heads import MAX_LOG, Head, Poisson, Tweedie
+from kerasmlp.predictor.scores import deviance
 from kerasmlp.settings.hyperparameters import Hyperparameters
 
+
+def _deviance(y_true: tf.Tensor, y_pred: tf.Tensor, power: float) -> tf.Tensor:
+    return deviance(keras.ops, y_true, y_pred, power)[..., 0]
+
+
 # By the value of --loss. To add one, put a function of (y_true, y_pred) here, which gives each row's loss, and list
-# its name in `settings.config.REGRESSION_LOSSES`. It is given targets that are scaled to a standard deviation of 1.
+# its name in `settings.config.REGRESSION_LOSSES`. It is given targets that are scaled to a standard deviation of 1,
+# or under a log link to a mean of 1.
 REGRESSION_LOSSES: dict[str, Callable[[Any, Any], tf.Tensor]] = {
     "squared_error": keras.losses.mean_squared_error,
     "absolute_error": keras.losses.mean_absolute_error,
+    "poisson": partial(_deviance, power=Poisson.power),
+    "tweedie": partial(_deviance, power=Tweedie.power),
 }
-# A metric for the plain log loss or squared error, where the compiled loss is another or has smoothing in it.
+# A metric for the plain log loss or squared error, where the compiled loss is another, or has smoothing or a penalty
+# in it.
 PLAIN_LOSS = "plain_loss"
 
 
@@ -36,9 +47,12 @@ def metrics_for(head: Head, hyperparameters: Hyperparameters) -> list[keras.Metr
         metrics.append(keras.metrics.BinaryAccuracy("accuracy", threshold=0.0))
     elif head.task == "multiclass":
         metrics.append(keras.metrics.SparseCategoricalAccuracy("accuracy"))
-    if hyperparameters.label_smoothing or hyperparameters.loss not in (None, "squared_error"):
+    has_other_terms = hyperparameters.label_smoothing or hyperparameters.l2_penalty
+    if has_other_terms or hyperparameters.loss not in (None, "squared_error"):
         plain = loss_for(head, replace(hyperparameters, label_smoothing=0.0, loss=None))
         metrics.append(keras.metrics.MeanMetricWrapper(plain.call, name=PLAIN_LOSS))
+    if isinstance(head, Poisson):
+        metrics.append(keras.metrics.MeanMetricWrapper(loss_for(head, hyperparameters).call, name="deviance"))
     return metrics
 
 
@@ -76,7 +90,10 @@ class RegressionLoss(keras.Loss):
         self.raw_spread = raw_spread
 
     def call(self, y_true: tf.Tensor, y_pred: tf.Tensor) -> tf.Tensor:
-        predictions = keras.activations.get(self.link)(tf.cast(y_pred, tf.float32))
+        raw = tf.cast(y_pred, tf.float32)
+        if self.link == "exponential":
+            raw = tf.clip_by_value(raw, -MAX_LOG, MAX_LOG)
+        predictions = keras.activations.get(self.link)(raw)
         return REGRESSION_LOSSES[self.name](y_true / self.raw_spread, predictions / self.raw_spread)
 
     def get_config(self) -> dict[str, Any]:

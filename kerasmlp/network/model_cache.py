@@ -39,7 +39,7 @@ def key_of(
         None if data.has_member_axis else (float(data.pixel_encoder.scale), float(data.pixel_encoder.offset))
     )
     return (
-        replace(hyperparameters, patience=0),
+        replace(hyperparameters, patience=0, l2_penalty=bool(hyperparameters.l2_penalty)),
         steps,
         strategy,
         type(data.predictor.head),

@@ -117,7 +117,7 @@ def build_model(hyperparameters: Hyperparameters, initial: Sequence[InitialMembe
         model = build_ensemble(encoding, len(initial), widths, activation, dropout, first_layer, precision)
         layers_for.add_output_scale(model, initial[0])
         if any(each.has_trend for each in initial):
-            trend = encoding.trend
+            trend = encoding.with_trends
     else:
         input_shape = data.store.sample[0].shape[1:]
         preprocessing = layers_for.picture_preprocessing(hyperparameters, data)

@@ -7,7 +7,7 @@ import numpy as np
 
 from kerasmlp.network.data import TrainingData
 from kerasmlp.network.losses import REGRESSION_LOSSES
-from kerasmlp.predictor.heads import Head
+from kerasmlp.predictor.heads import LOG_LINK_HEADS, Head
 from kerasmlp.predictor.member import Member
 from kerasmlp.predictor.scores import Outcomes
 
@@ -40,18 +40,35 @@ def predict_held_out(data: TrainingData, members: Sequence[Member]) -> HeldOut:
     return HeldOut(*map(np.concatenate, (raws, targets, weights, folds)))
 
 
-def calibrated_outcomes(head: Head, held_out: HeldOut) -> Outcomes:
+def calibrated_head(data: TrainingData, held_out: HeldOut) -> Head:
+    """The run's head after temperature scaling, where that can help.
+
+    A linear model whose penalty was chosen by its held-out loss is calibrated already. A temperature from the few
+    validation rows would only add their noise.
+    """
+    head = data.predictor.head
+    preset = data.recipe.presets[0]
+    if data.splits.is_validation_trained_on or (preset.l2_penalty and not preset.label_smoothing):
+        return head
+    return head.calibrated(held_out.raw, held_out.targets, held_out.weights)
+
+
+def calibrated_outcomes(data: TrainingData, held_out: HeldOut) -> Outcomes:
     """The outcomes after calibration, as a saved model would have them.
 
     Before it, overconfidence raises the log loss of a model that is still improving, and label smoothing raises it too.
     """
-    raw, targets, weights, _ = held_out
-    head = head.calibrated(raw, targets, weights)
-    return head.outcomes(head.link(raw), targets, weights)
+    head = calibrated_head(data, held_out)
+    return head.outcomes(head.link(held_out.raw), held_out.targets, held_out.weights)
+
+
+def is_scored_loss(loss: str) -> bool:
+    """Whether a regression's training lowers the very loss that its scores have."""
+    return loss in ("squared_error", *LOG_LINK_HEADS)
 
 
 def monitored_losses(head: Head, loss: str | None, outcomes: Outcomes) -> np.ndarray:
     """(rows,): the losses by which epochs and presets are compared. A regression's are those that training lowers."""
-    if loss in (None, "squared_error"):
+    if not loss or is_scored_loss(loss):
         return outcomes.losses
     return np.asarray(REGRESSION_LOSSES[loss](head.standardize(outcomes.targets), head.standardize(outcomes.predicted)))

@@ -35,5 +35,6 @@ ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "selu": lambda x: 1.05070098 * elu(x, 1.67326324),
     "leaky_relu": lambda x: np.maximum(x, 0.2 * x),
     "softplus": lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))),
+    "exponential": np.exp,
     "linear": lambda x: x,
 }

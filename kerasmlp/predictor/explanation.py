@@ -131,9 +131,8 @@ def _coalition_outputs(
         usual, actual = encode(NUMPY, member.transforms, typical), encode(NUMPY, member.transforms, inputs)
     schema, rows = predictor.schema, len(readout)
 
-    # What each column adds to the first layer's sums, and to the output, beyond what the typical row's does.
+    # What each column adds to the first layer's sums, beyond what the typical row's does.
     added = np.zeros((rows, schema.width, len(first_layer.bias)), np.float32)
-    added_to_output = np.zeros((rows, schema.width), np.float32)
     pairs = zip(predictor.encoders, member.transforms, strict=True)
     owners = np.hstack([block.columns for encoder, transform in pairs for block in encoder.feature_blocks(transform)])
     change = actual.features[0] - usual.features[0]
@@ -142,17 +141,22 @@ def _coalition_outputs(
     # Each text column has one bag and one feature, and those features come last.
     for column, bag, usual_bag in zip(owners[len(owners) - len(actual.bags) :], actual.bags, usual.bags, strict=True):
         added[:, column] += bag - usual_bag
-    for trend, usual_trend in zip(actual.trends, usual.trends, strict=True):
-        time_column = [column.name for column in schema.columns].index(schema.time or "")
-        added_to_output[:, time_column] = (trend - usual_trend)[:, 0]
 
     usual_sums = (usual.features[0] @ first_layer.kernel + first_layer.bias + sum(usual.bags))[0]
-    outputs = added_to_output @ coalitions.T + sum(usual.trends)
+    outputs = np.empty((rows, len(coalitions)), np.float32)
     step = max(1, VALUES_IN_CACHE // (len(coalitions) * max(member.widths[1:])))
     for start in range(0, rows, step):
         some = slice(start, start + step)
         values = (coalitions @ added[some]).reshape(-1, len(usual_sums)) + usual_sums
         for layer in later_layers:
             values = NUMPY.dense("", NUMPY.activate(member.dense_network.activation, values), layer.kernel, layer.bias)
-        outputs[some] += (values.reshape(-1, len(coalitions), values.shape[1]) @ readout[some])[..., 0]
-    return outputs, added.any(axis=2) | (added_to_output != 0)
+        outputs[some] = (values.reshape(-1, len(coalitions), values.shape[1]) @ readout[some])[..., 0]
+    differs = np.asarray(added.any(axis=2))
+    if not actual.trends:
+        return outputs, differs
+    # A coalition has the row's trends if it takes the row's time, and else the typical row's.
+    time_column = [column.name for column in schema.columns].index(schema.time or "")
+    at_own_time, at_typical_time = actual.with_trends(outputs), usual.with_trends(outputs)
+    differs[:, time_column] |= (at_own_time != at_typical_time).any(axis=1)
+    outputs[:] = np.where(coalitions[:, time_column], at_own_time, at_typical_time)
+    return outputs, differs

@@ -9,6 +9,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from kerasmlp.errors import UserError
 from kerasmlp.predictor import calibration, scores
 from kerasmlp.predictor.activations import ACTIVATIONS
 from kerasmlp.predictor.schema import Label, Schema
@@ -20,6 +21,11 @@ MAX_RANKED_CLASSES = 20
 # With one class this common, accuracy says little, and a ranking score is the headline.
 IMBALANCE = 0.75
 MIN_SKEW = 0.5
+# Under a log link, a prediction stays within this many powers of e of the mean target.
+MAX_LOG = 20.0
+# From this share of zeros up, a target that is never negative gets a log link.
+MANY_ZEROS = 0.3
+MAX_USUAL_COUNT = 20
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,8 @@ class Head(ABC):
     metric: ClassVar[str]
     # The targets' usual spread in raw units. Training divides it out, so one learning rate suits every head.
     raw_spread: ClassVar[float] = 1.0
+    # About the second derivative of the loss with respect to a raw output.
+    curvature: ClassVar[float]
 
     @classmethod
     @abstractmethod
@@ -112,12 +120,24 @@ class Head(ABC):
 class Regression(Head):
     task = "regression"
     metric = "rmse"
+    curvature = 2.0
 
     @classmethod
     def fit(cls, schema: Schema, targets: np.ndarray, weights: np.ndarray, is_linear: bool) -> Self | None:
         mean = float(np.average(targets, weights=weights))
         deviation = float(np.average((targets - mean) ** 2, weights=weights)) ** 0.5
         return cls(baseline=(mean,), scale=deviation or 1.0, offset=mean)
+
+    def with_total(self, outcomes: Outcomes) -> Self:
+        """The head under which the predictions of `outcomes` would add up to their targets."""
+        predicted, true = outcomes.mean(outcomes.predicted), outcomes.mean(outcomes.targets)
+        if self.activation == "linear":
+            return replace(self, offset=self.offset + true - predicted)
+        # A shift could make a prediction negative.
+        return replace(self, scale=self.scale * true / predicted) if true > 0 and predicted > 0 else self
+
+    def losses(self, predicted: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        return (predicted - targets) ** 2
 
     def training_targets(self, targets: np.ndarray) -> np.ndarray:
         return ((targets[:, None] - self.offset) / self.scale).astype(np.float32)
@@ -127,15 +147,17 @@ class Regression(Head):
 
     def outcomes(self, outputs: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> Outcomes:
         nothing = np.zeros((len(targets), 0))
-        return Outcomes(targets, weights, outputs[:, 0], (outputs[:, 0] - targets) ** 2, nothing, nothing)
+        return Outcomes(targets, weights, outputs[:, 0], self.losses(outputs[:, 0], targets), nothing, nothing)
 
     def summary(self, outcomes: Outcomes) -> Scores:
         variance = outcomes.mean((outcomes.targets - outcomes.mean(outcomes.targets)) ** 2)
         return {
             "loss": outcomes.loss,
             "rmse": outcomes.rmse,
-            "mae": outcomes.mean(np.abs(outcomes.predicted - outcomes.targets)),
-            "r2": 1 - outcomes.loss / variance if np.ptp(outcomes.targets) and variance else None,
+            "mae": outcomes.mean(outcomes.errors),
+            "r2": 1 - outcomes.rmse**2 / variance if np.ptp(outcomes.targets) and variance else None,
+            "predicted_total": float(outcomes.predicted @ outcomes.weights),
+            "true_total": float(outcomes.targets @ outcomes.weights),
         }
 
     def predictions(self, outputs: np.ndarray, classes: np.ndarray, threshold: float) -> np.ndarray:
@@ -156,8 +178,7 @@ class PositiveRegression(Regression):
         assert plain
         # Far from zero the link is a straight line, which would only cost precision.
         near_zero = 0 <= targets.min() < 3 * plain.scale
-        skewed = np.average(((targets - plain.offset) / plain.scale) ** 3, weights=weights) > MIN_SKEW
-        if is_linear or not (near_zero and skewed):
+        if is_linear or not (near_zero and _is_skewed(targets, weights)):
             return None
         return replace(plain, scale=plain.scale / cls.raw_spread, offset=0.0)
 
@@ -167,9 +188,63 @@ class PositiveRegression(Regression):
 
 
 @dataclass(frozen=True)
+class Poisson(Regression):
+    """For counts, and for rates that are weighted by their exposure. It has a log link, and is scored by deviance."""
+
+    activation = "exponential"
+    # The variance of a target grows with this power of its mean.
+    power: ClassVar[float] = 1.0
+
+    @classmethod
+    def fit(cls, schema: Schema, targets: np.ndarray, weights: np.ndarray, is_linear: bool) -> Self | None:
+        cls.require_not_negative(targets)
+        mean = float(np.average(targets, weights=weights))
+        return cls(baseline=(mean,), scale=mean or 1.0)
+
+    @classmethod
+    def require_not_negative(cls, targets: np.ndarray) -> None:
+        if targets.min() < 0:
+            raise UserError(
+                f"A model with --loss={cls.__name__.lower()} takes no negative target, and there is one of "
+                f"{targets.min():g}. Train a new model with --loss=squared_error."
+            )
+
+    @property
+    def headline(self) -> str:
+        return "deviance"
+
+    def initial_bias(self) -> np.ndarray:
+        return np.zeros(1, np.float32)
+
+    def link(self, raw: np.ndarray) -> np.ndarray:
+        return super().link(raw.clip(max=MAX_LOG))
+
+    def standardize(self, targets: np.ndarray) -> np.ndarray:
+        # The root keeps a few large targets, such as a claim on one day's exposure, from deciding everything.
+        roots = np.sqrt(targets[:, None])
+        return (roots - roots.mean()) / (roots.std() or 1.0)
+
+    def losses(self, predicted: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        self.require_not_negative(targets)
+        # A naive forecast may be 0, which no target above it could follow.
+        return scores.deviance(np, targets, np.maximum(predicted, self.scale * np.exp(-MAX_LOG)), self.power)
+
+    def summary(self, outcomes: Outcomes) -> Scores:
+        return {"deviance": outcomes.loss} | super().summary(outcomes)
+
+
+@dataclass(frozen=True)
+class Tweedie(Poisson):
+    """For amounts that are often 0, such as the cost of claims."""
+
+    power = 1.5
+
+
+@dataclass(frozen=True)
 class Multiclass(Head):
     task = "multiclass"
     metric = "accuracy"
+    curvature = 0.1
 
     @classmethod
     def fit(cls, schema: Schema, targets: np.ndarray, weights: np.ndarray, is_linear: bool) -> Self | None:
@@ -254,8 +329,31 @@ class Binary(Multiclass):
 
 # Of a task's heads, the first that suits the targets is taken.
 HEADS: tuple[type[Head], ...] = (PositiveRegression, Regression, Binary, Multiclass)
+# By the value of --loss, the heads that go with one loss alone.
+LOG_LINK_HEADS: dict[str | None, type[Head]] = {"poisson": Poisson, "tweedie": Tweedie}
 
 
-def fit_head(schema: Schema, targets: np.ndarray, weights: np.ndarray, is_linear: bool) -> Head:
-    candidates = (head.fit(schema, targets, weights, is_linear) for head in HEADS if head.task == schema.task)
-    return next(head for head in candidates if head)
+def fit_head(
+    schema: Schema, targets: np.ndarray, weights: np.ndarray, is_linear: bool, loss: str | None = None
+) -> Head:
+    heads = [LOG_LINK_HEADS[loss]] if loss in LOG_LINK_HEADS else [head for head in HEADS if head.task == schema.task]
+    return next(filter(None, (head.fit(schema, targets, weights, is_linear) for head in heads)))
+
+
+def suitable_loss(targets: np.ndarray, weights: np.ndarray) -> str:
+    """A regression's default --loss: "poisson" for counts and rates, and "tweedie" for amounts that are often 0."""
+    if targets.min() != 0 or not _is_skewed(targets, weights):
+        return "squared_error"
+    # A rate times its exposure is a count, or nearly so if it was rounded for a file.
+    counts = targets if (targets % 1 == 0).all() else targets * weights
+    are_whole = (np.abs(counts - counts.round()) <= 0.01 * counts.clip(max=1)).all()
+    # Large whole numbers are mostly amounts, such as of money, which vary far more than counts do.
+    if are_whole and np.median(counts[counts > 0]) <= MAX_USUAL_COUNT:
+        return "poisson"
+    return "tweedie" if np.average(targets == 0, weights=weights) >= MANY_ZEROS else "squared_error"
+
+
+def _is_skewed(targets: np.ndarray, weights: np.ndarray) -> bool:
+    deviations = targets - np.average(targets, weights=weights)
+    deviations /= np.average(deviations**2, weights=weights) ** 0.5 or 1.0
+    return bool(np.average(deviations**3, weights=weights) > MIN_SKEW)

@@ -105,7 +105,7 @@ def interval(
         encoder, column = found
         horizons = np.fmax(inputs["numbers"][:, column] - encoder.high[column], 0)
         half_width *= np.sqrt(1 + predictor.interval_growth * horizons)
-    floor = 0 if predictor.head.activation == "softplus" else -np.inf
+    floor = -np.inf if predictor.head.activation == "linear" else 0
     return np.maximum(predictions - half_width, floor), predictions + half_width
 
 

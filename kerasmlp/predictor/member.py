@@ -64,7 +64,7 @@ class DenseNetwork:
             if layer is self.layers[0]:
                 values = sum(encoded.bags, values)
             if layer is self.layers[-1]:
-                outputs.append(sum(encoded.trends, values))
+                outputs.append(encoded.with_trends(values))
             else:
                 outputs.append(ops.activate(self.activation, values))
         return outputs
@@ -150,7 +150,8 @@ def encode(ops: Ops, transforms: Sequence[Callable[..., Encoded]], inputs: Mappi
         features = [ops.math.concatenate(features, axis=-1)]
     bags = [bag for part in parts for bag in part.bags]
     trends = [trend for part in parts for trend in part.trends]
-    return Encoded(features, bags, trends)
+    growths = [growth for part in parts for growth in part.growths]
+    return Encoded(features, bags, trends, growths)
 
 
 def layer_names(hidden_layers: int) -> list[str]:

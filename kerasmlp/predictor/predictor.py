@@ -14,6 +14,7 @@ from kerasmlp.predictor.encoders import ENCODERS, FeatureEncoder, SparseEncoder,
 from kerasmlp.predictor.heads import Head, fit_head
 from kerasmlp.predictor.keras_part import Backbone
 from kerasmlp.predictor.member import DenseNetwork, Member
+from kerasmlp.predictor.naive import NaiveForecaster
 from kerasmlp.predictor.ops import NUMPY, Arrays
 from kerasmlp.predictor.rows import Rows
 from kerasmlp.predictor.schema import Schema
@@ -40,9 +41,10 @@ class Predictor:
     backbone: Backbone | None = None
     # Under --time: the share by which an interval's squared width grows in each unit of time after the last row.
     interval_growth: float = 0.0
+    naive_forecaster: NaiveForecaster | None = None
 
     @classmethod
-    def fit(cls, rows: Rows, is_linear: bool) -> Self:
+    def fit(cls, rows: Rows, is_linear: bool, loss: str | None = None) -> Self:
         """Fit the encoders and the head on the training `rows`. The members come from training."""
         encoders, columns = [], list(rows.schema.columns)
         for encoder_type in ENCODERS:
@@ -52,7 +54,8 @@ class Predictor:
                 for position, column in fitted_columns.items():
                     columns[position] = column
         schema = replace(rows.schema, columns=tuple(columns))
-        return cls(schema, tuple(encoders), fit_head(schema, rows.read_targets(), rows.read_weights(), is_linear))
+        head = fit_head(schema, rows.read_targets(), rows.read_weights(), is_linear, loss)
+        return cls(schema, tuple(encoders), head)
 
     @cached_property
     def classes(self) -> np.ndarray:
@@ -134,6 +137,11 @@ class Predictor:
 
     def score(self, outcomes: Outcomes) -> Scores:
         return self.head.score(outcomes, self.schema.classes)
+
+    def score_test(self, rows: Rows, outcomes: Outcomes) -> Scores:
+        """`score`, and beside it the better naive forecast's if the `rows` are later than training's."""
+        naive = self.naive_forecaster and self.naive_forecaster.score(rows, self.head)
+        return self.score(outcomes) | ({"naive": naive} if naive else {})
 
     def of_fold(self, fold: int) -> Self:
         """The part of the model that never saw the rows of `fold`."""

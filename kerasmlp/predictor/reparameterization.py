@@ -55,16 +55,17 @@ class FeatureScales(Reparameterization):
 
 
 @dataclass(frozen=True)
-class Whitening(Reparameterization):
-    """The linear model learns on decorrelated features, since gradient descent crawls along correlated ones."""
+class PrincipalAxes:
+    """The directions along which some features are uncorrelated."""
 
-    # (features,) and (features, features). The whitened features are `(features - mean) @ matrix.T`.
+    # (features,), (features, axes) and (axes,).
     mean: np.ndarray
-    matrix: np.ndarray
+    directions: np.ndarray
+    variances: np.ndarray
 
     @classmethod
     def fit(cls, chunks: Iterable[np.ndarray]) -> Self:
-        """From features in chunks of shape (rows, features)."""
+        """From features in chunks of shape (rows, features). There are as many axes as features."""
         count, sums, products = 0, np.zeros(1), np.zeros(1)
         for chunk in chunks:
             features = chunk.astype(np.float64)
@@ -73,9 +74,45 @@ class Whitening(Reparameterization):
             products = products + features.T @ features
         mean = sums / count
         variances, directions = np.linalg.eigh(products / count - np.outer(mean, mean))
-        # Directions with no variance, such as the sum of a category's one-hot features, get no weight at all.
-        scales = np.where(variances > MIN_VARIANCE, np.maximum(variances, MIN_VARIANCE) ** -0.5, 0)
-        return cls(mean.astype(np.float32), (directions * scales).T.astype(np.float32))
+        return cls(mean, directions, variances)
+
+    @classmethod
+    def fit_wide(cls, features: np.ndarray) -> Self:
+        """From fewer rows than features. There are as many axes as rows."""
+        mean = features.mean(axis=0, dtype=np.float64)
+        centred = features - mean
+        squares, mixtures = np.linalg.eigh(centred @ centred.T)
+        squares[squares < MIN_VARIANCE * max(squares[-1], len(features))] = 0
+        lengths = np.sqrt(np.where(squares > 0, squares, np.inf))
+        return cls(mean, centred.T @ (mixtures / lengths), squares / len(features))
+
+    def varying(self) -> Self:
+        """Without the axes that have no variance, such as the sum of a category's one-hot features."""
+        varies = self.variances > MIN_VARIANCE
+        return type(self)(self.mean, self.directions[:, varies], self.variances[varies])
+
+    def rotate(self, features: np.ndarray) -> np.ndarray:
+        return ((features - self.mean) @ self.directions).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class Whitening(Reparameterization):
+    """The linear model learns on decorrelated features, since gradient descent crawls along correlated ones."""
+
+    # (features,) and (axes, features). The whitened features are `(features - mean) @ matrix.T`.
+    mean: np.ndarray
+    matrix: np.ndarray
+    # (axes,): the factors of the learned weights' squares that add up to the L2 penalty on the plain weights.
+    penalties: np.ndarray
+
+    @classmethod
+    def of(cls, axes: PrincipalAxes, l2_penalty: float, curvature: float) -> Self:
+        """Scale each axis so that a loss of that `curvature` and the penalty together curve alike along all."""
+        # An axis with no variance gets no weight at all.
+        varies = axes.variances > MIN_VARIANCE
+        scales = np.where(varies, axes.variances + l2_penalty / curvature, np.inf) ** -0.5
+        figures = axes.mean, (axes.directions * scales).T, l2_penalty / 2 * scales**2
+        return cls(*(each.astype(np.float32) for each in figures))
 
     def to_plain(self, weights: Arrays) -> Arrays:
         kernel = self.matrix.T @ weights["output/kernel"]

@@ -21,7 +21,7 @@ class Outcomes:
         targets: Shape (rows,). The index of the true class, or the true number.
         weights: Shape (rows,). The sample weights.
         predicted: Shape (rows,). The index of the predicted class, or the predicted number.
-        losses: Shape (rows,). The log loss, or the squared error.
+        losses: Shape (rows,). The log loss, the squared error or the deviance.
         confidence: Shape (rows, 2), or (rows, 0) in regression. The probability of the predicted class, or for a
             binary model that of the positive class. Column 0 is after calibration, and column 1 before it.
         ranking: Log probabilities, for ROC AUC and average precision. Shape (rows, 1) for a binary model's positive
@@ -69,13 +69,13 @@ class Outcomes:
 
     @property
     def loss(self) -> float:
-        """The mean log loss, or the mean squared error."""
+        """The mean of the `losses`."""
         return self.mean(self.losses)
 
     @property
     def rmse(self) -> float:
         """The root mean squared error of a regression."""
-        return self.loss**0.5
+        return self.mean(self.errors**2) ** 0.5
 
     @property
     def errors(self) -> np.ndarray:
@@ -213,6 +213,18 @@ def class_figures(outcomes: Outcomes, classes: int) -> list[Scores]:
         }
         for label in range(len(examples))
     ]
+
+
+def deviance(math: Any, targets: Any, means: Any, power: float) -> Any:
+    """Return the Tweedie deviance of each of the predicted `means`, which with a `power` of 1 is Poisson's.
+
+    `math` is `numpy` or `keras.ops`.
+    """
+    if power == 1:
+        # The product is 0 for a target of 0, whose logarithm need only be finite.
+        return 2 * (targets * math.log(math.maximum(targets, 1e-30) / means) - targets + means)
+    own_term = targets ** (2 - power) / ((1 - power) * (2 - power))
+    return 2 * (own_term - targets * means ** (1 - power) / (1 - power) + means ** (2 - power) / (2 - power))
 
 
 def clearly_better(outcomes: Outcomes, rival: Outcomes) -> bool:

@@ -24,6 +24,7 @@ NAMES = {
     "average_precision": "average precision",
     "precision": "precision",
     "recall": "recall",
+    "deviance": "deviance",
     "rmse": "RMSE",
     "mae": "MAE",
     "r2": "R²",
@@ -64,10 +65,31 @@ def score_table(scores: Scores) -> Table:
     else:
         baseline_title = "guessing the commonest"
         labels["loss"] = "log loss"
-    table = [["", "model", baseline_title]]
+    columns = {"model": scores, baseline_title: scores["baseline"]}
+    if naive := scores.get("naive"):
+        columns["naive forecast"] = naive
+    table = [["", *columns]]
     for name, label in labels.items():
-        table.append([label, format_score(name, scores[name]), format_score(name, scores["baseline"][name])])
+        table.append([label, *(format_score(name, column[name]) for column in columns.values())])
     return table
+
+
+def total_remarks(scores: Scores) -> list[str]:
+    """Return a line with a regression's predicted total beside the true one; or none."""
+    if "true_total" not in scores:
+        return []
+    predicted, true = (format_score("total", scores[key]) for key in ("predicted_total", "true_total"))
+    return [f"The predictions add up to {predicted}, and the targets to {true}."]
+
+
+def verdicts(scores: Scores) -> list[str]:
+    """Return a sentence for each simple rival, a guess or a naive forecast, that the model does not beat."""
+    sentences = [NO_BETTER] if is_no_better_than_baseline(scores) else []
+    if (naive := scores.get("naive")) and naive["loss"] < scores["loss"]:
+        name = headline(scores)
+        figures = f"{NAMES[name]} {format_score(name, naive[name])} against {format_score(name, scores[name])}"
+        sentences.append(f"The naive forecast, which copies {naive['forecast']}, beats this model: {figures}.")
+    return sentences
 
 
 def class_table(scores: Scores) -> Table:
@@ -153,10 +175,8 @@ def format_evaluation(scores: Scores) -> str:
     lines = []
     if "per_class" in scores:
         lines += [format_table(class_table(scores)), ""]
-    lines += [format_table(score_table(scores)), score_line("Test", scores), *trained_on_remarks("test", scores)]
-    if is_no_better_than_baseline(scores):
-        lines.append(NO_BETTER)
-    return "\n".join(lines)
+    lines += [format_table(score_table(scores)), *total_remarks(scores), score_line("Test", scores)]
+    return "\n".join([*lines, *trained_on_remarks("test", scores), *verdicts(scores)])
 
 
 def format_result(metrics: Mapping[str, Any], *whereabouts: str) -> str:
@@ -173,8 +193,8 @@ def format_result(metrics: Mapping[str, Any], *whereabouts: str) -> str:
         lines.append(REFITTED)
     lines += [*metrics["caveats"], *_shift_warnings(metrics), *whereabouts]
     scores = metrics["test"] or metrics["validation"]
-    if scores and is_no_better_than_baseline(scores):
-        lines.append(NO_BETTER)
+    if scores:
+        lines += verdicts(scores)
     return "\n".join(lines)
 
 
@@ -182,12 +202,12 @@ def _score_lines(metrics: Mapping[str, Any]) -> list[str]:
     """Show the test scores, or else the validation scores, or else the last epoch's training score."""
     test, validation = metrics["test"], metrics["validation"]
     if test:
-        lines = [format_table(score_table(test))]
+        lines = [format_table(score_table(test)), *total_remarks(test)]
         if is_cross_validated(metrics):
             lines.append(score_line("Validation", validation))
         return [*lines, score_line("Test", test)]
     if validation:
-        return [format_table(score_table(validation)), score_line("Validation", validation)]
+        return [format_table(score_table(validation)), *total_remarks(validation), score_line("Validation", validation)]
     last_epoch = metrics["history"][-1]
     name = headline(last_epoch)
     return [f"Training {name}: {format_score(name, last_epoch[name])}, with no rows held out"]

@@ -16,11 +16,13 @@ SCHEMA_KEYS = {
     **same_names("weights", "group", "time", "pixel_range", "caveats"),
     "account": "data_summary",
 }
+RECIPE_KEYS = same_names("seed", "matches_total", "refits")
 HYPERPARAMETER_KEYS = {
     "name": "preset",
     **same_names("optimizer", "learning_rate", "schedule", "batch_size", "epochs", "hidden", "activation", "loss"),
     **same_names("dropout", "weight_decay", "label_smoothing", "averaging", "patience", "warp", "input_noise"),
     **same_names("adversarial", "directions", "precision", "initial_variance", "adam_beta_2", "whitening"),
+    "l2_penalty": "l2_penalty",
     "muon_first": "muon_on_first_layer",
     "adam_share": "adam_rate",
     "first_rate": "first_layer_rate",
@@ -57,14 +59,14 @@ def definition_record(definition: Definition) -> dict[str, Any]:
         "fingerprint": definition.fingerprint,
         "given": definition.given,
         "settings": definition.settings,
-        "recipe": {"networks": networks, "seed": definition.recipe.seed},
+        "recipe": {"networks": networks, **to_record(definition.recipe, RECIPE_KEYS)},
         "schema": schema_record(definition.schema),
     }
 
 
 def definition_from(record: dict[str, Any]) -> Definition:
     presets = tuple(Hyperparameters(**to_fields(each, HYPERPARAMETER_KEYS)) for each in record["recipe"]["networks"])
-    recipe = Recipe(presets, record["recipe"]["seed"])
+    recipe = Recipe(presets, **{"matches_total": False, "refits": False} | to_fields(record["recipe"], RECIPE_KEYS))
     return Definition(record["fingerprint"], record["given"], record["settings"], recipe, schema_from(record["schema"]))
 
 

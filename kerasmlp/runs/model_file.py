@@ -4,6 +4,7 @@
 |---|---|
 | record | The schema, the head, and each member's preset, activation, fold and share |
 | conformal | The conformal scores |
+| naive/... | Under --time, the latest values of each series |
 | Numbers/median, and so on | An encoder's arrays |
 | N/weights/..., N/constants/... | What member N learned, and what was fitted on its rows beforehand |
 
@@ -30,6 +31,7 @@ from kerasmlp.predictor.encoders.categories import CategoryTransform, LargeCateg
 from kerasmlp.predictor.encoders.number_transform import (
     SQUASH_LIMIT,
     CalendarCycles,
+    Growth,
     Imputer,
     LinearTrend,
     NumberTransform,
@@ -42,6 +44,7 @@ from kerasmlp.predictor.encoders.target_encoding import TargetEncoding
 from kerasmlp.predictor.encoders.text import BagOfTerms, TextTransform
 from kerasmlp.predictor.keras_part import Backbone, CustomObjects, KerasNetwork, KerasPart
 from kerasmlp.predictor.member import DenseNetwork, ErrorModel, Member
+from kerasmlp.predictor.naive import NaiveForecaster
 from kerasmlp.predictor.ops import Arrays
 from kerasmlp.predictor.predictor import Predictor
 from kerasmlp.runs.definition_file import schema_from, schema_record
@@ -50,10 +53,13 @@ from kerasmlp.runs.records import Keys, as_array, from_array, prefixed, same_nam
 HEAD_TYPES: dict[str, type[heads.Head]] = {
     "Regression": heads.Regression,
     "PositiveRegression": heads.PositiveRegression,
+    "Poisson": heads.Poisson,
+    "Tweedie": heads.Tweedie,
     "Binary": heads.Binary,
     "Multiclass": heads.Multiclass,
 }
 HEAD_KEYS = {"trivial": "baseline", "scale": "scale", "offset": "offset"}
+NAIVE_KEYS = same_names("columns", "series", "times", "values")
 MEMBER_KEYS = {"name": "preset", "fold": "fold", "share": "share"}
 OWN_NETWORK_KEYS = {"widths": "widths", "parameters": "parameters", "layers": "layer_rows"}
 NETWORK_FILE = "network.keras"
@@ -61,13 +67,14 @@ BACKBONE_FILE = "backbone.keras"
 NUMBER_KEYS = same_names(
     "positions", "origin", "median", "spread", "low", "high", "reach", "has_missing", "has_between"
 )
+SPARSE_KEYS = same_names("positions", "length", "scale", "column_scales", "filled", "means", "deviations")
 # Each encoder's prefix and keys, in the order of `encoders.ENCODERS`.
 ENCODER_KEYS: dict[type[FeatureEncoder], tuple[str, Keys]] = {
     PixelEncoder: ("Pixels", same_names("positions", "scale", "offset")),
     NumberEncoder: ("Numbers", NUMBER_KEYS),
     CategoryEncoder: ("Categories", same_names("positions")),
     TextEncoder: ("Texts", same_names("positions", "lengths")),
-    SparseEncoder: ("Sparse", same_names("positions", "length", "scale")),
+    SparseEncoder: ("Sparse", SPARSE_KEYS),
 }
 # The constants of each transform, or part of one. What they learn is stored under the names of `Member.weights`.
 CONSTANT_KEYS: dict[type, Keys] = {
@@ -89,6 +96,12 @@ CONSTANT_KEYS: dict[type, Keys] = {
     CalendarCycles: {"numbers/cycle_columns": "columns", "numbers/cycle_rates": "turns_per_day"},
     PeriodicEmbedding: {"numbers/wave_columns": "columns"},
     LinearTrend: {"numbers/clock": "column", "numbers/trend": "slope"},
+    Growth: {
+        "numbers/growth_column": "column",
+        "numbers/growth_rate": "rate",
+        "numbers/growth_zero": "zero",
+        "numbers/growth_softplus": "has_softplus",
+    },
     OneHot: {"categories/level_columns": "columns", "categories/level_codes": "codes"},
     LargeCategories: {"categories/large_columns": "columns", "categories/offsets": "offsets"},
     TargetEncoding: {"categories/statistics": "statistics", "categories/crossed_statistics": "cross_fitted"},
@@ -98,6 +111,8 @@ CONSTANT_KEYS: dict[type, Keys] = {
 
 def model_arrays(predictor: Predictor) -> Arrays:
     arrays = {"conformal": predictor.conformal_scores}
+    if predictor.naive_forecaster:
+        arrays |= prefixed("naive", to_record(predictor.naive_forecaster, NAIVE_KEYS))
     for encoder in predictor.encoders:
         prefix, keys = ENCODER_KEYS[type(encoder)]
         arrays |= prefixed(prefix, to_record(encoder, keys))
@@ -142,8 +157,9 @@ def model_from(arrays: Arrays, folder: Path = Path(), custom_objects: CustomObje
     head = HEAD_TYPES[head_name](**to_fields(head_record, HEAD_KEYS))
     backbone = Backbone(folder / BACKBONE_FILE) if record.get("has_backbone") else None
     schema = schema_from(record["schema"])
+    naive = NaiveForecaster(**fields) if (fields := to_fields(under("naive", arrays), NAIVE_KEYS)) else None
     growth = record.get("interval_growth", 0.0)
-    return Predictor(schema, tuple(encoders), head, tuple(members), arrays["conformal"], backbone, growth)
+    return Predictor(schema, tuple(encoders), head, tuple(members), arrays["conformal"], backbone, growth, naive)
 
 
 def keras_parts(predictor: Predictor) -> dict[str, KerasPart]:
@@ -167,7 +183,7 @@ def _constants(member: Member) -> Arrays:
     for transform in member.transforms:
         if isinstance(transform, NumberTransform):
             parts += [transform, transform.imputer, transform.scaler]
-            parts += [transform.bins, transform.cycles, transform.periodic, transform.trend]
+            parts += [transform.bins, transform.cycles, transform.periodic, transform.trend, transform.growth]
             if transform.is_squashed:
                 constants["numbers/squash"] = np.array(SQUASH_LIMIT**-2, np.float32)
         elif isinstance(transform, CategoryTransform):
@@ -201,6 +217,7 @@ def _transform_from(encoder: FeatureEncoder, arrays: Arrays) -> Transform:
             cycles=part(CalendarCycles),
             periodic=part(PeriodicEmbedding, frequencies=frequencies, phases=phases),
             trend=part(LinearTrend),
+            growth=part(Growth),
             **to_fields(arrays, CONSTANT_KEYS[NumberTransform]),
         )
     if isinstance(encoder, CategoryEncoder):

@@ -8,7 +8,7 @@ from kerasmlp.predictor.predictor import Predictor
 from kerasmlp.predictor.scores import Outcomes
 
 # The keys of metrics.json that say what a model is, and not how it did.
-MODEL_KEYS = ("parameters", "widths", "members", "directions", "train_examples", "temperature")
+MODEL_KEYS = ("parameters", "widths", "members", "directions", "train_examples", "temperature", "l2_penalty")
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Results:
         if not test.rows:
             return self
         outcomes = self.predictor.outcomes(test.rows)
-        metrics = self.metrics | {"test": self.predictor.score(outcomes) | test.remarks}
+        metrics = self.metrics | {"test": self.predictor.score_test(test.rows, outcomes) | test.remarks}
         return replace(self, metrics=metrics, held_out=self.held_out | {"test": outcomes})
 
     def with_refit(self, refit: Self) -> Self:

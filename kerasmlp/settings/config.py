@@ -11,7 +11,7 @@ from kerasmlp.settings.spec import Settings, setting
 # Each needs a NumPy version in `predictor/activations.py`.
 ACTIVATIONS = ("relu", "gelu", "silu", "tanh", "sigmoid", "elu", "selu", "leaky_relu", "softplus", "linear")
 # Each needs its Keras function in `network/losses.py`.
-REGRESSION_LOSSES = ("squared_error", "absolute_error")
+REGRESSION_LOSSES = ("squared_error", "absolute_error", "poisson", "tweedie")
 EFFORTS = ("low", "medium", "high")
 SEED = (lambda value: 0 <= value < 2**31, "from 0 to 2^31 - 1")
 COLUMN_SETTINGS = ("target", "ignore", "categorical", "numeric", "group", "time", "weights")
@@ -107,7 +107,12 @@ class Config(Reading):
 
     epochs: int | None = setting(None, int, "Passes over the training rows.", valid=POSITIVE)
     batch_size: int | None = setting(None, int, "Rows in a step, over all replicas together.", valid=POSITIVE)
-    loss: str | None = setting(None, str, "For regression, the loss to train on.", choices=REGRESSION_LOSSES)
+    loss: str | None = setting(
+        None,
+        str,
+        "For regression, the loss to train on. Counts and amounts with many zeros get their own.",
+        choices=REGRESSION_LOSSES,
+    )
     optimizer: str | None = setting(None, str, "The optimizer.", choices=("adam", "sgd", "muon"))
     learning_rate: float | None = setting(None, float, "The peak learning rate.", valid=POSITIVE)
     schedule: str | None = setting(
@@ -116,7 +121,12 @@ class Config(Reading):
         "The learning rate's course; a decay to 0 follows a warm-up.",
         choices=("constant", "linear", "cosine"),
     )
-    weight_decay: float | None = setting(None, float, "Decoupled weight decay of the kernels.", valid=NOT_NEGATIVE)
+    weight_decay: float | None = setting(
+        None,
+        float,
+        "Decoupled weight decay of the kernels. 0 also turns off a linear model's L2 penalty.",
+        valid=NOT_NEGATIVE,
+    )
     label_smoothing: float | None = setting(None, float, "Share of a label spread over all classes.", valid=FRACTION)
     averaging: float | None = setting(
         None, float, "Keep a moving average of the weights, over this share of the run's steps.", valid=FRACTION

@@ -18,6 +18,9 @@ MIN_ROWS_FOR_FOLDS = 30
 MANY_CLASSES = 10
 # With fewer training rows for each member, a table's layers are narrower and its batches larger.
 SMALL_TABLE_ROWS = 3000
+MIN_ROWS_PER_FREE_WEIGHT = 10
+EVENTS_PER_BATCH = 20
+RARE_EVENT_EPOCHS = 16
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,12 @@ class Shape:
     # How many of the columns are free text or a sparse matrix.
     bags: int = 0
     can_warp: bool = False
+    # Whether a sparse matrix has about as many entries in every row, as one of one-hot columns does and text does not.
+    is_encoded_table: bool = False
+    # The loss that suits a regression's targets.
+    loss: str = "squared_error"
+    # For counts and amounts, the share of the targets that are not 0.
+    event_share: float = 1.0
 
 
 class EnsembleSize(NamedTuple):
@@ -69,7 +78,7 @@ def resolve(config: Config, shape: Shape) -> Recipe:
 
     overrides: dict[str, Any] = {}
     if shape.task == "regression":
-        overrides |= {"loss": "squared_error", "label_smoothing": 0.0}
+        overrides |= {"loss": "squared_error" if config.has_own_model else shape.loss, "label_smoothing": 0.0}
     if not shape.folds:
         # Smoothing biases the probabilities, and only a temperature fitted on validation rows repairs that.
         overrides |= {"label_smoothing": 0.0, "patience": 0}
@@ -86,6 +95,9 @@ def filled_in(config: Config, recipe: Recipe, shape: Shape) -> Config:
             common[name] = values.pop()
     if common.get("directions") == FROM_THE_DATA:
         del common["directions"]
+    if recipe.presets[0].l2_penalty and config.weight_decay is None:
+        # A --weight_decay of 0 would ask for no penalty.
+        del common["weight_decay"]
     if shape.folds < 2 and config.validation_split is None and not config.validation_data:
         common["validation_split"] = VALIDATION_SPLIT
     if config.model == "mlp" and shape.source not in ("pictures", "backbone"):
@@ -213,6 +225,7 @@ def _mlp_on_pictures(config: Config, shape: Shape) -> Hyperparameters:
 def _linear_on_table(config: Config, shape: Shape) -> Hyperparameters:
     batch_size = config.batch_size or min(shape.rows, 256 if shape.bags else 4096)
     epochs = config.epochs or _epochs(shape.rows, batch_size, steps=1500, low=10, high=300)
+    is_penalised = not shape.bags and config.weight_decay != 0
     return Hyperparameters(
         preset="linear",
         optimizer="adam",
@@ -222,6 +235,9 @@ def _linear_on_table(config: Config, shape: Shape) -> Hyperparameters:
         epochs=epochs,
         # With a weight for every word, a linear model can fit its rows exactly, so it keeps its best epoch.
         patience=epochs if shape.bags else 0,
+        l2_penalty=FROM_THE_DATA if is_penalised else 0.0,
+        # With few rows and no penalty, whitening would magnify the directions that hold nothing but noise.
+        whitening=is_penalised or shape.rows >= MIN_ROWS_PER_FREE_WEIGHT * shape.columns,
     )
 
 
@@ -236,7 +252,11 @@ def _mlps_on_table(config: Config, shape: Shape) -> list[Hyperparameters]:
         width, rate_multiplier = 256 if has_many_classes else 128, 1.0
         max_batch_size = _batch_size(rows, steps_per_epoch=128, low=256, high=1024)
         default_batch_size = _batch_size(rows, steps_per_epoch=16, low=16, high=max_batch_size)
-    batch_size = config.batch_size or default_batch_size
+    # A batch that holds only a few rare events, such as claims, gives a gradient that is mostly noise.
+    for_events = _batch_size(rows, steps_per_epoch=16, low=16, high=round(EVENTS_PER_BATCH / shape.event_share))
+    for_events = 2 ** round(math.log2(for_events))
+    has_rare_events = shape.event_share < 1 and for_events > default_batch_size
+    batch_size = config.batch_size or (for_events if has_rare_events else default_batch_size)
     optimizer = _optimizer(config, batch_size)
     chosen = _table_presets(config, shape)
     networks = []
@@ -246,6 +266,8 @@ def _mlps_on_table(config: Config, shape: Shape) -> list[Hyperparameters]:
             steps = 1500
         # A handful of rows makes so few steps an epoch that it needs more epochs.
         max_epochs = _epochs(rows, batch_size, steps=400, low=max(64, steps // 10), high=200)
+        if has_rare_events:
+            max_epochs = RARE_EVENT_EPOCHS
         epochs = config.epochs or _epochs(rows, batch_size, steps, low=8, high=max_epochs)
         defaults = preset.hyperparameters
         muon_rate = round(rate_multiplier * defaults.learning_rate, 3)
@@ -265,6 +287,8 @@ def _mlps_on_table(config: Config, shape: Shape) -> list[Hyperparameters]:
 
 
 def _table_presets(config: Config, shape: Shape) -> tuple[presets.Preset, ...]:
+    if shape.is_encoded_table:
+        return (presets.ENCODED_TABLE,)
     if shape.bags == shape.columns:
         return (presets.BAG,)
     cannot_be_compared = not shape.folds or shape.rows < MIN_ROWS_FOR_FOLDS / 2

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-# For `directions`: as many principal components as the pictures need, or none where that would save little.
+# For a setting that training works out. `directions` then gets as many principal components as the pictures need, or
+# none where that would save little.
 FROM_THE_DATA = -1
 
 
@@ -34,8 +35,10 @@ class Hyperparameters:
     # Kernels start with this variance over their number of inputs or, for tables, over the mean of their two sides.
     initial_variance: float = 2.0
     adam_beta_2: float = 0.95
-    # Whether a linear model learns on whitened features, and so reaches the best fit to its training rows.
+    # Whether a linear model learns on whitened features, and so reaches the minimum of its loss.
     whitening: bool = True
+    # On such a model's weights. FROM_THE_DATA stands for the one that does best in cross-validation.
+    l2_penalty: float = 0.0
 
     # Muon updates the hidden kernels. Most of a table's features are sparse, and their kernel may do better with Adam.
     muon_on_first_layer: bool = True
@@ -72,3 +75,7 @@ class Recipe:
 
     presets: tuple[Hyperparameters, ...]
     seed: int
+    # Whether a regression is calibrated to its training rows' total, and whether under --time the model is fitted
+    # again with its test rows. A run that an earlier release began does neither, and so ends as it would have.
+    matches_total: bool = True
+    refits: bool = True

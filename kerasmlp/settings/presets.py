@@ -115,5 +115,12 @@ BAG = Preset(
     ),
 )
 
+# For a table that comes as a sparse matrix. No other entry can stand in for one that is dropped, as other words can.
+ENCODED_TABLE = Preset(
+    hidden_layers=2,
+    steps=600,
+    hyperparameters=replace(COMMON, preset="encoded", activation="silu", embedding_dropout=0.0, bag_rate=1.0),
+)
+
 # The most useful first, since a large table can afford only some of them.
 TABLE_PRESETS = (BINS, SMOOTH, PERIODIC, DEEP)

@@ -4,6 +4,7 @@ import numpy as np
 
 from kerasmlp.predictor import calibration
 from kerasmlp.predictor.activations import ACTIVATIONS
+from kerasmlp.predictor.heads import Poisson
 from kerasmlp.predictor.ops import Ops, Tensor
 from kerasmlp.predictor.predictor import Predictor
 from kerasmlp.predictor.rows import Rows
@@ -34,6 +35,9 @@ def health(predictor: Predictor, rows: Rows) -> dict[str, float]:
     targets = head.training_targets(rows.read_targets()).reshape(-1, 1)
     if classes := len(predictor.schema.classes):
         errors = (calibration.probabilities(raw) - (targets == np.arange(classes)))[:, -head.width :]
+    elif isinstance(head, Poisson):
+        means = np.exp(raw)
+        errors = 2 * (means - targets) * means ** (1 - head.power)
     else:
         errors = 2 * _derivative(head.activation, raw) * (ACTIVATIONS[head.activation](raw) - targets)
     weights = rows.read_weights()

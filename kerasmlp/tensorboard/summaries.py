@@ -119,7 +119,7 @@ def write_hparams(run: Path, config: Config, metrics: Mapping[str, Any]) -> None
         scalar(f"{split}_{name}", value)
         for split in ("validation", "test")
         for name, value in (metrics.get(split) or {}).items()
-        if name in ("loss", "accuracy", "rmse", "average_precision") and value is not None
+        if name in ("loss", "accuracy", "rmse", "deviance", "average_precision") and value is not None
     ]
     # With an empty id, the row is named after the run's folder, wherever that is moved.
     write_final(run / "hparams", 0, [*hparams_pb(hparams, trial_id="").value, *scores])

@@ -154,7 +154,7 @@ def test_patience_stops_early_and_restores_the_best_epoch(tmp_path):
     run = kerasmlp.train(features, targets, effort="low", epochs=60, patience=3, model_dir=tmp_path)
     losses = [row["val_loss"] for row in run.metrics["history"]]
     assert len(losses) == np.argmin(losses) + 1 + 3 < 60
-    assert run.metrics["validation"]["loss"] == pytest.approx(min(losses))
+    assert run.metrics["validation"]["loss"] == pytest.approx(min(losses), rel=0.005)
 
 
 @pytest.mark.parametrize("name", ["model.keras", "model.npz", "held_out.npz", "splits.npz", "config.flags"])

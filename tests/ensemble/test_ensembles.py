@@ -165,7 +165,7 @@ def test_each_fold_is_scored_by_the_members_that_never_saw_it():
     frame = pd.DataFrame({"shop": [f"s{n}" for n in shops], "y": random.normal(size=600)[shops]})
     frame["y"] += random.normal(size=2400)
     run = prepared(frame, target="y", **SMALL)
-    run.data.recipe = replace(run.data.recipe, presets=run.data.recipe.presets[:1])
+    run.data.recipe = replace(run.data.recipe, presets=run.data.recipe.presets[:1], matches_total=False)
     results, folds = fitted(run), run.data.splits.folds
     for member in results.predictor.members:
         own_rows = np.flatnonzero(folds == member.fold)

@@ -180,7 +180,7 @@ def test_a_weight_of_two_equals_a_repeated_row(task):
     features = random.normal(size=(40, 3))
     targets = features[:, 0] + random.normal(size=40)
     targets, counts = targets if task == "regression" else targets > 0, 1 + (np.arange(40) % 3 == 0)
-    settings = {"model": "linear", "validation_split": 0, "epochs": 300, "task": task}
+    settings = {"model": "linear", "weight_decay": 0, "validation_split": 0, "epochs": 300, "task": task}
     repeated = prepared(features.repeat(counts, axis=0), targets.repeat(counts), **settings)
     weighted = prepared(features, targets, sample_weight=counts.astype(float), **settings)
     unweighted = replace(weighted.data.rows, weights=None)
@@ -202,7 +202,7 @@ def correlated_features(rows):
 def test_linear_regression_reaches_least_squares(rows):
     features, signal = correlated_features(rows)
     targets = 1000 * signal + 5e4
-    run = prepared(features, targets, model="linear", validation_split=0)
+    run = prepared(features, targets, model="linear", weight_decay=0, validation_split=0)
     expected = LinearRegression().fit(features, targets).predict(features)
     np.testing.assert_allclose(
         fitted(run).predictor.outcomes(run.data.rows).predicted, expected, atol=0.005 * targets.std()
@@ -213,7 +213,7 @@ def test_linear_regression_reaches_least_squares(rows):
 def test_linear_classifier_reaches_logistic_regression(edges):
     features, signal = correlated_features(500)
     labels = np.digitize(signal, edges)
-    run = prepared(features, labels, model="linear", validation_split=0)
+    run = prepared(features, labels, model="linear", weight_decay=0, validation_split=0)
     standard = (features - features.mean(axis=0)) / features.std(axis=0)
     expected = LogisticRegression(C=np.inf, tol=1e-10, max_iter=10_000).fit(standard, labels).predict_proba(standard)
     shares = np.exp(-fitted(run).predictor.outcomes(run.data.rows).losses)

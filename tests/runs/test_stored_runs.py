@@ -189,7 +189,9 @@ def test_training_on_starts_from_the_stored_model_and_tests_on_no_row_that_it_sa
     first = kerasmlp.load("format_1_regression")
     settings = {"epochs": 1, "learning_rate": 1e-9, "model_dir": "new", "verbose": False}
     run = kerasmlp.train("orders.csv", init_from=first, split_seed=7, **settings)
-    np.testing.assert_allclose(run.predict("orders.csv")[:20], ORDERS["regression"], rtol=1e-4)
+    # The new run shifts all predictions alike, to match the targets' total.
+    shifts = run.predict("orders.csv")[:20] - ORDERS["regression"]
+    assert np.ptp(shifts) < 1e-3 and abs(shifts[0]) < 0.5
     assert set(run.folder.read_splits().test) <= set(first.folder.read_splits().test)
     with pytest.raises(UserError, match="did not store which rows"):
         kerasmlp.train(PENGUINS, init_from="format_1_table", model_dir="other")
@@ -273,4 +275,5 @@ def test_the_keys_of_todays_files_are_those_of_the_stored_ones(tmp_path):
         }
     new, stored = read("new/data.json"), read("format_2_ensemble/data.json")
     assert new["schema"] == stored["schema"]
-    assert new["recipe"]["networks"][0].keys() ^ stored["recipe"]["networks"][0].keys() == {"loss", "time", "whitening"}
+    changed_keys = new["recipe"]["networks"][0].keys() ^ stored["recipe"]["networks"][0].keys()
+    assert changed_keys == {"loss", "time", "whitening", "l2_penalty"}

@@ -18,6 +18,9 @@ from PIL import Image
 from kerasmlp.commands.report.measures import Reliability
 from kerasmlp.predictor.scores import Outcomes, ThresholdCurve
 
+# Times, and a value at each.
+Curve = tuple[np.ndarray, np.ndarray]
+
 BLUE = "#2563c9"
 ORANGE = "#d9730d"
 GREY = "#667085"
@@ -47,7 +50,7 @@ def learning_curve(history: Sequence[Mapping[str, float]], name: str, label: str
         kept_epochs: The epochs, counted from 1, whose weights the run's members kept.
     """
     # A classifier's two charts share a row of the page, but a regression has only this one.
-    axes = _axes("epoch", label, FULL_WIDTH_FIGURE if name == "rmse" else HALF_WIDTH_FIGURE)
+    axes = _axes("epoch", label, FULL_WIDTH_FIGURE if label in ("RMSE", "deviance") else HALF_WIDTH_FIGURE)
     epochs = [row["epoch"] for row in history]
     marker = "o" if len(epochs) <= MAX_EPOCHS_WITH_MARKERS else ""
     for key, split, colour in ((name, "training", ORANGE), (f"val_{name}", "validation", BLUE)):
@@ -61,6 +64,17 @@ def learning_curve(history: Sequence[Mapping[str, float]], name: str, label: str
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
     if name == "accuracy":
         axes.yaxis.set_major_formatter(PercentFormatter(xmax=1))
+    return _svg_url(axes)
+
+
+def over_time(earlier: Curve | None, actual: Curve, predicted: Curve) -> str:
+    """Plot the `actual` and the `predicted` targets by time, after the `earlier` ones that were trained on."""
+    axes = _axes("time", "target", FULL_WIDTH_FIGURE)
+    curves = {"training": (earlier, GREY), "actual": (actual, ORANGE), "predicted": (predicted, BLUE)}
+    for label, (curve, colour) in curves.items():
+        if curve is not None:
+            marker = "o" if len(curve[0]) <= MAX_EPOCHS_WITH_MARKERS else ""
+            axes.plot(*curve, color=colour, linewidth=1.2, marker=marker, markersize=3, label=label)
     return _svg_url(axes)
 
 

@@ -27,6 +27,7 @@ class Evidence:
         scores: The scores of those outcomes.
         clusters: Shape (rows,). Each row's group or period, for a run with `--group` or `--time`.
         rows: The rows with their features, if they were read.
+        earlier_rows: The rows that the model trained on, if the run's data was read.
         why_no_rows: A sentence for the page, if reading the rows failed.
     """
 
@@ -38,6 +39,7 @@ class Evidence:
     scores: Scores
     clusters: np.ndarray | None
     rows: Rows | None = None
+    earlier_rows: Rows | None = None
     why_no_rows: str = ""
 
 
@@ -48,7 +50,7 @@ def gather_evidence(run: Run, options: ReportOptions) -> Evidence:
     if options.test_data:
         test = run.read_to_score(options.test_data, options)
         outcomes = outcomes_of(run.predictor, test.rows)
-        scores = run.predictor.score(outcomes) | test.remarks
+        scores = run.predictor.score_test(test.rows, outcomes) | test.remarks
         return Evidence(run, run.predictor, validation, "test", outcomes, scores, test.rows.read_clusters(), test.rows)
 
     split = "test" if "test" in held_out else "validation"
@@ -74,4 +76,5 @@ def _with_rows(evidence: Evidence, data_dir: str | None) -> Evidence:
     if evidence.split == "validation":
         return replace(evidence, rows=dataset.validation)
     # Earlier releases left no row out of their scores.
-    return replace(evidence, rows=dataset.test_to_score.rows if "trained_on" in evidence.scores else dataset.test)
+    rows = dataset.test_to_score.rows if "trained_on" in evidence.scores else dataset.test
+    return replace(evidence, rows=rows, earlier_rows=dataset.known_rows)

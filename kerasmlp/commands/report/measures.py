@@ -50,11 +50,14 @@ def count_clusters(outcomes: Outcomes, clusters: Clusters) -> int:
 
 
 def confidence_interval(name: str, outcomes: Outcomes, clusters: Clusters) -> tuple[float, float]:
-    """Return the 95% interval of the score `name`: "accuracy", "rmse", "roc_auc" or "average_precision"."""
+    """Return the 95% interval of the score `name`: any that can be a headline."""
     if name == "accuracy":
         return _proportion_interval(outcomes, outcomes.predicted == outcomes.targets, clusters)
     if name == "rmse":
-        return _rmse_interval(outcomes, clusters)
+        low, high = _loss_interval(outcomes, clusters)
+        return low**0.5, high**0.5
+    if name == "deviance":
+        return _loss_interval(outcomes, clusters)
     return _ranking_interval(name, outcomes, clusters)
 
 
@@ -92,13 +95,13 @@ def _proportion_interval(outcomes: Outcomes, is_success: np.ndarray, clusters: C
     return _wilson_interval(proportion, sample_size)
 
 
-def _rmse_interval(outcomes: Outcomes, clusters: Clusters) -> tuple[float, float]:
-    """Return Student's interval for the logarithm of the RMSE, transformed back, so that it stays above zero."""
+def _loss_interval(outcomes: Outcomes, clusters: Clusters) -> tuple[float, float]:
+    """Return Student's interval for the logarithm of the loss, transformed back, so that it stays above zero."""
     # An estimate from few clusters can be too small by chance, so that of independent rows is its floor.
     loss_error = max(outcomes.standard_error(outcomes.losses, clusters), outcomes.standard_error(outcomes.losses))
-    # By the delta method, the standard error of log(RMSE) is that of the loss divided by twice the loss.
-    margin = _t_95(count_clusters(outcomes, clusters)) * loss_error / (2 * outcomes.loss or 1)
-    return outcomes.rmse * np.exp(-margin), outcomes.rmse * np.exp(margin)
+    # By the delta method, the standard error of log(loss) is that of the loss divided by the loss.
+    margin = _t_95(count_clusters(outcomes, clusters)) * loss_error / (outcomes.loss or 1)
+    return outcomes.loss * np.exp(-margin), outcomes.loss * np.exp(margin)
 
 
 def _ranking_interval(name: str, outcomes: Outcomes, clusters: Clusters) -> tuple[float, float]:

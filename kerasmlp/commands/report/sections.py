@@ -27,6 +27,8 @@ MAX_CLASSES_IN_MATRIX = 26
 MAX_CONFUSED_PAIRS = 12
 MAX_IMPORTANT_COLUMNS = 20
 MAX_GALLERY_PICTURES = 20
+MAX_POINTS_IN_TIME = 200
+SECONDS_PER_DAY = 86_400
 DEFAULT_THRESHOLD = 0.5
 PREDICTION_INTERVAL_LEVEL = 0.9
 # One line of the data summary quotes a feature's cells, which may be private. The page keeps only that line's title.
@@ -58,6 +60,8 @@ def _held_out_sections(evidence: Evidence, outcomes: Outcomes) -> dict[str, Any]
         sections["calibration"] = _calibration(model, outcomes, evidence.clusters)
     else:
         sections["residuals"] = _residuals(outcomes)
+        if rows and rows.time is not None:
+            sections["over_time"] = _over_time(rows, outcomes, evidence.earlier_rows)
         # The intervals were fitted on the validation rows, so only test rows can check them.
         if rows and evidence.split == "test" and _has_prediction_intervals(model):
             sections["coverage"] = _interval_coverage(model, rows)
@@ -79,6 +83,8 @@ def _headline_score(scores: Scores, outcomes: Outcomes, clusters: measures.Clust
 
 def _learning_curves(run: Run) -> Section:
     labels = {"loss": "log loss", "accuracy": "accuracy"} if run.schema.classes else {"rmse": "RMSE"}
+    if run.predictor.head.headline == "deviance":
+        labels = {"loss": "deviance"}
     history = run.metrics["history"]
     kept = kept_epochs(run.metrics)
     return {
@@ -161,6 +167,26 @@ def _residuals(outcomes: Outcomes) -> Section:
         },
         "max_points": charts.MAX_SCATTER_POINTS,
     }
+
+
+def _over_time(rows: Rows, outcomes: Outcomes, earlier_rows: Rows | None) -> str:
+    """Chart the targets of the `rows` beside their predictions, after those of any `earlier_rows`."""
+    schema = rows.schema
+    are_dates = any(column.name == schema.time and column.kind == "date" for column in schema.other_columns)
+
+    def means(rows: Rows, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        assert rows.time is not None
+        times, weights = rows.time[rows.index], rows.read_weights()
+        moments, moment_of_row = np.unique(times, return_inverse=True)
+        stretches = moment_of_row // math.ceil(len(moments) / MAX_POINTS_IN_TIME)
+        sizes = np.bincount(stretches, weights)
+        times, values = (
+            np.bincount(stretches, weights * each)[sizes > 0] / sizes[sizes > 0] for each in (times, values)
+        )
+        return (times * SECONDS_PER_DAY).astype("datetime64[s]") if are_dates else times, values
+
+    earlier = means(earlier_rows, earlier_rows.read_targets()) if earlier_rows else None
+    return charts.over_time(earlier, means(rows, outcomes.targets), means(rows, outcomes.predicted))
 
 
 def _has_prediction_intervals(model: Predictor) -> bool:

@@ -17,6 +17,7 @@ from kerasmlp.commands.sweep.trial_process import TrialProcess, train_trial
 from kerasmlp.console import format_table, note
 from kerasmlp.data.dataset import Dataset
 from kerasmlp.errors import Interrupted, RunError, UserError
+from kerasmlp.predictor.heads import LOG_LINK_HEADS
 from kerasmlp.predictor.summary import NAMES, format_result, format_score, headline
 from kerasmlp.runs.config_file import FINGERPRINT, identity
 from kerasmlp.settings.config import Config
@@ -37,8 +38,9 @@ def sweep(options: SweepOptions) -> str:
     config, dataset = _load(replace(options.training(), model_dir=folder.any_run() if folder else None), space)
     first = preparation.define(config, dataset)
     space = space or default_space(config, first.data.recipe, first.is_compiled)
-    for variant in variants(config, space):
-        resolve(variant, first.shape)
+    recipes = [first.data.recipe, *(resolve(variant, first.shape) for variant in variants(config, space))]
+    if len({LOG_LINK_HEADS.get(recipe.presets[0].loss) for recipe in recipes}) > 1:
+        raise UserError("A deviance cannot be ranked against another loss. Give --loss one value, in a sweep for each.")
     # An ensemble's presets may each have a value of their own.
     defaults = {name: "default" if (value := getattr(first.config, name)) is None else as_text(value) for name in space}
     search = Search(options, config, space, defaults, dataset, folder or SweepFolder.new("sweep"))

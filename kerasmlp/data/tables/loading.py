@@ -8,11 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from kerasmlp.console import quiet
+from kerasmlp.data import structure
 from kerasmlp.data.hashes import MULTIPLIER
 from kerasmlp.data.tables import picture_lists
 from kerasmlp.data.tables.cells import MISSING, distinct
 from kerasmlp.data.tables.column_flags import ColumnFlags, find_column_flags
-from kerasmlp.data.tables.kinds import Feature, infer_feature, refine_kind, why_useless
+from kerasmlp.data.tables.kinds import Feature, infer_feature, read_known, refine_kind, why_useless
 from kerasmlp.data.tables.layout import Expected
 from kerasmlp.data.tables.leaks import find_leaks
 from kerasmlp.data.tables.matching import as_rows
@@ -23,9 +24,11 @@ from kerasmlp.data.tables.summary import describe_columns, describe_rows
 from kerasmlp.data.tables.table import POSITION, Table, normalize_name
 from kerasmlp.data.targets import encode_targets, infer_task
 from kerasmlp.errors import UserError, listing
-from kerasmlp.predictor.rows import Rows
+from kerasmlp.predictor.rows import Rows, sample_of
 from kerasmlp.predictor.schema import Column, Label, Schema, Task
 from kerasmlp.settings.config import Config
+
+MAX_NUMBERED_COLUMNS = 200
 
 
 class Target(NamedTuple):
@@ -65,6 +68,7 @@ def read_training(source: Any, config: Config) -> tuple[Rows, None]:
     roles = _read_roles(table, flags, decimal)
     fields = {"targets": target.values, **role_arrays(table, roles, target.rows, must_vary=not config.init_from)}
     features, left_out = _read_features(table, flags, decimal, target.rows)
+    features = _with_numbered_levels(table, flags, features, target)
     schema = _make_schema(table, flags, target, roles, features)
 
     if not features:
@@ -196,6 +200,27 @@ def _read_features(
         del left_out[row_number.column.name]
         return [row_number], left_out
     return features, left_out
+
+
+def _with_numbered_levels(table: Table, flags: ColumnFlags, features: list[Feature], target: Target) -> list[Feature]:
+    """Turn into categories the columns of numbers that name things, unless a flag has said what they are."""
+    # Under --group, a measurement of the groups would pass for their names. A very wide table holds measurements.
+    if "group" in flags.roles or len(features) > MAX_NUMBERED_COLUMNS:
+        return features
+    sample = sample_of(np.arange(len(target.rows)), structure.MAX_SAMPLE_ROWS)
+    targets = structure.target_columns(target.values[sample], bool(target.classes))
+    result = []
+    for feature in features:
+        name = feature.column.name
+        index = table.names.index(name)
+        is_free = (
+            feature.column.kind == "number" and index not in flags.forced_kinds and index != flags.roles.get("time")
+        )
+        if is_free and structure.are_numbered_levels(feature.values[sample], targets):
+            levels = read_known(table, index, Column(name, "category"))
+            feature = replace(levels, values=levels.values[target.rows])
+        result.append(feature)
+    return result
 
 
 def _read_unused(

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from kerasmlp.predictor.heads import Head
 from kerasmlp.predictor.ops import Arrays, Ops, Tensor
 from kerasmlp.predictor.rows import Rows
 from kerasmlp.predictor.schema import Column, Schema
@@ -33,6 +34,13 @@ class Encoded(NamedTuple):
     bags: Sequence[Tensor] = ()
     # Each (rows, 1): added to the network's output.
     trends: Sequence[Tensor] = ()
+    # Each takes the network's output and returns it grown, before the trends are added.
+    growths: Sequence[Callable[[Tensor], Tensor]] = ()
+
+    def with_trends(self, outputs: Tensor) -> Tensor:
+        for grow in self.growths:
+            outputs = grow(outputs)
+        return sum(self.trends, outputs)
 
 
 class FeatureBlock(NamedTuple):
@@ -53,8 +61,7 @@ class MemberData:
     rows: Rows
     # (rows, a few columns), from `Head.standardize`.
     standardized_targets: np.ndarray
-    # What turns a standardised target into the network's raw output.
-    raw_spread: float
+    head: Head
     first_layer_units: int
     # What the member makes of the --time column: one of `numbers.TIME_MODES`.
     time_mode: str

@@ -6,6 +6,7 @@ In the shapes, `numbers` is the count of such columns.
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from kerasmlp.predictor.ops import Arrays, Ops, Tensor
 
 # Squashed values stay between minus and plus this.
 SQUASH_LIMIT = 3.0
+# This keeps a prediction finite, however far ahead its date is.
+MAX_LOG_GROWTH = 20.0
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,29 @@ class LinearTrend:
 
 
 @dataclass(frozen=True)
+class Growth:
+    """A trend on a log scale: the prediction grows by a fixed share in each unit of time. All fields are (1,)."""
+
+    column: np.ndarray
+    rate: np.ndarray
+    # The network's output that stands for a prediction of 0, under a head with no link.
+    zero: np.ndarray
+    # 1 if the head's link is a softplus, and else 0. It is a number so that stacked members can share one graph.
+    has_softplus: np.ndarray
+
+    def __call__(self, ops: Ops, unclipped: Tensor, outputs: Tensor) -> Tensor:
+        """The network's `outputs`, changed so that the predictions are multiplied by the growth up to each row."""
+        log_factor = ops.math.minimum(ops.take_columns(unclipped, self.column) * self.rate, MAX_LOG_GROWTH)
+        gain = ops.math.exp(log_factor) - 1.0
+        plain = gain * (outputs - self.zero)
+        # A softplus is a straight line far above 0 and an exponential far below. This is exact for both, and near
+        # enough in between.
+        softplus = ops.math.maximum(outputs, 0.0) + ops.math.log(1.0 + ops.math.exp(-ops.math.abs(outputs)))
+        bent = gain * softplus + log_factor * ops.math.exp(-softplus)
+        return outputs + bent * self.has_softplus + plain * (1.0 - self.has_softplus)
+
+
+@dataclass(frozen=True)
 class NumberTransform(Transform):
     """Takes "numbers", of shape (rows, numbers) with NaN where missing. A part that is None is not used."""
 
@@ -102,6 +128,7 @@ class NumberTransform(Transform):
     cycles: CalendarCycles | None = None
     periodic: PeriodicEmbedding | None = None
     trend: LinearTrend | None = None
+    growth: Growth | None = None
 
     def __call__(self, ops: Ops, inputs: Mapping[str, Tensor]) -> Encoded:
         is_present = self.imputer.is_present(ops, inputs["numbers"])
@@ -119,7 +146,9 @@ class NumberTransform(Transform):
             features += self.cycles(ops, centred)
         if self.periodic:
             features.append(self.periodic(ops, values))
-        return Encoded(features, trends=[self.trend(ops, unclipped)] if self.trend else [])
+        trends = [self.trend(ops, unclipped)] if self.trend else []
+        growths = [partial(self.growth, ops, unclipped)] if self.growth else []
+        return Encoded(features, trends=trends, growths=growths)
 
     @property
     def weights(self) -> Arrays:
@@ -138,6 +167,8 @@ class NumberTransform(Transform):
         """Which of `numbers.TIME_MODES` it was fitted with."""
         if not self.trend:
             return "held"
+        if self.growth and self.growth.rate.any():
+            return "growth"
         if self.trend.slope.any():
             return "trend"
         (column,) = self.trend.column
@@ -145,9 +176,13 @@ class NumberTransform(Transform):
 
 
 def with_one_shape(transforms: Sequence[NumberTransform]) -> list[NumberTransform]:
-    """Give the transforms of an ensemble's members the same cycles and the same number of bins, to be stacked."""
+    """Give the transforms of an ensemble's members the same parts and the same number of bins, to be stacked."""
     cycles = max((each.cycles for each in transforms if each.cycles), key=lambda each: len(each.columns), default=None)
     counts = [len(each.bins.columns) if each.bins else 0 for each in transforms]
     # The size follows the first member's, with a little room, so that it can be told before the others are fitted.
     count = max(rounded_up(math.ceil(1.02 * counts[0]), 16), rounded_up(max(counts), 16))
-    return [replace(each, cycles=cycles, bins=PiecewiseLinearBins.padded(each.bins, count)) for each in transforms]
+    no_growth = next((replace(each.growth, rate=0 * each.growth.rate) for each in transforms if each.growth), None)
+    return [
+        replace(each, cycles=cycles, bins=PiecewiseLinearBins.padded(each.bins, count), growth=each.growth or no_growth)
+        for each in transforms
+    ]

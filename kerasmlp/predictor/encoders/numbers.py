@@ -17,6 +17,7 @@ from kerasmlp.predictor.encoders.base import (
 )
 from kerasmlp.predictor.encoders.number_transform import (
     CalendarCycles,
+    Growth,
     Imputer,
     LinearTrend,
     NumberTransform,
@@ -30,8 +31,11 @@ from kerasmlp.predictor.schema import Column, Schema
 from kerasmlp.settings.hyperparameters import Hyperparameters
 
 # What a member makes of the --time column. Its value is "ignored", though its calendar cycles still count; or it is
-# "held" at the ends of the range seen in training; or it is held and also gives a straight "trend".
-TIME_MODES = ("ignored", "held", "trend")
+# "held" at the ends of the range seen in training; or it is held and also gives a straight "trend", or "growth" by
+# a fixed share in each unit of time.
+TIME_MODES = ("ignored", "held", "trend", "growth")
+# Growth is fitted to the mean targets of this many stretches of time.
+GROWTH_STRETCHES = 10
 # Scaled values are clipped to this, which keeps their squares and products finite in float32.
 MAX_SCALED = 1e9
 MAX_FLOAT32 = 1e38
@@ -129,16 +133,24 @@ class NumberEncoder(FeatureEncoder):
         scaled = np.clip((numbers - centre) / spread, -MAX_SCALED, MAX_SCALED)
 
         lower_bound, upper_bound = np.full(len(centre), -MAX_SCALED), np.full(len(centre), MAX_SCALED)
-        trend = None
+        trend = growth = None
         if (column := self.time_column(schema)) is not None:
             # Past the training rows a network's guess at a trend is arbitrary, so it holds the last value it saw.
             times = scaled[:, [column]]
             is_ignored = member.time_mode == "ignored"
             lower_bound[column], upper_bound[column] = (0, 0) if is_ignored else (times.min(), times.max())
-            slope = np.zeros(1)
+            head, columns, slope = member.head, np.array([column], np.int32), np.zeros(1)
             if member.time_mode == "trend":
-                slope = np.linalg.lstsq(times - times.mean(), targets[:, 0])[0] * member.raw_spread
-            trend = LinearTrend(np.array([column], np.int32), as_float32(slope))
+                slope = np.linalg.lstsq(times - times.mean(), targets[:, 0])[0] * head.raw_spread
+            if member.time_mode == "growth":
+                rate = _growth_rate(times[:, 0], member.rows[self._chosen(member, schema)])
+                if head.activation == "exponential":
+                    # Under a log link, growth is a straight line in the network's output.
+                    slope = rate
+                else:
+                    zero, has_softplus = np.array([[-head.offset / head.scale], [head.activation == "softplus"]])
+                    growth = Growth(columns, *map(as_float32, (rate, zero, has_softplus)))
+            trend = LinearTrend(columns, as_float32(slope))
 
         transform = NumberTransform(
             Imputer(as_float32(self.median), as_float32(self.reach)),
@@ -146,6 +158,7 @@ class NumberEncoder(FeatureEncoder):
             is_squashed=bool(hyperparameters.hidden),
             flagged_columns=np.flatnonzero(self.has_missing).astype(np.int32) if self.has_missing.any() else None,
             trend=trend,
+            growth=growth,
         )
         if not hyperparameters.hidden:
             return transform
@@ -216,9 +229,13 @@ class NumberEncoder(FeatureEncoder):
         names = [schema.columns[position].name for position in self.positions]
         return names.index(schema.time) if schema.time in names else None
 
+    def _chosen(self, member: MemberData, schema: Schema) -> np.ndarray:
+        """The positions of the member's rows that statistics come from."""
+        return sample_of(np.arange(len(member.rows)), sample_size(schema))
+
     def _sample(self, member: MemberData, schema: Schema) -> tuple[np.ndarray, np.ndarray]:
         """Some of the member's rows with missing values filled in, and their standardised targets."""
-        chosen = sample_of(np.arange(len(member.rows)), sample_size(schema))
+        chosen = self._chosen(member, schema)
         numbers = columns_at(member.rows[chosen].read_features(), self.positions) - self.origin
         filled = np.where(np.abs(numbers - self.median) < self.reach, numbers, self.median)
         return filled, member.standardized_targets[chosen]
@@ -245,6 +262,17 @@ def extremes(rows: Rows, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray,
         highs.append(np.fmax.reduce(values))
         missing.append(np.isnan(values).any(axis=0))
     return np.fmin.reduce(lows, dtype=np.float64), np.fmax.reduce(highs, dtype=np.float64), np.any(missing, axis=0)
+
+
+def _growth_rate(times: np.ndarray, rows: Rows) -> np.ndarray:
+    """(1,): the slope of the logarithm of the mean target. Means allow targets of 0, and count large series most."""
+    stretches = np.searchsorted(np.sort(times), times) * GROWTH_STRETCHES // len(times)
+    weights = rows.read_weights()
+    sizes, totals, time_totals = (np.bincount(stretches, weights * each) for each in (1, rows.read_targets(), times))
+    is_known = totals > 0
+    if is_known.sum() < 2:
+        return np.zeros(1)
+    return np.polyfit(time_totals[is_known] / sizes[is_known], np.log(totals[is_known] / sizes[is_known]), 1)[:1]
 
 
 def _median(values: np.ndarray) -> np.ndarray:

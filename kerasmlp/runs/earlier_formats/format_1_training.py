@@ -10,7 +10,7 @@ from kerasmlp.predictor.encoders.numbers import extremes
 from kerasmlp.predictor.member import encode
 from kerasmlp.predictor.ops import NUMPY, Arrays
 from kerasmlp.predictor.predictor import Predictor
-from kerasmlp.predictor.reparameterization import Whitening
+from kerasmlp.predictor.reparameterization import PrincipalAxes, Whitening
 from kerasmlp.predictor.rows import Rows
 from kerasmlp.predictor.schema import Schema
 from kerasmlp.runs.checkpoints import NetworkState, States
@@ -32,7 +32,7 @@ def recipe_of(config: Config, schema: Schema) -> Recipe:
         muon_on_first_layer=is_pictures or len(config.hidden or ()) == 1,
     )
     given = {name: value for name in HYPERPARAMETER_FLAGS if (value := getattr(config, name)) is not None}
-    return Recipe((replace(hyperparameters, **given),), config.seed)
+    return Recipe((replace(hyperparameters, **given),), config.seed, matches_total=False, refits=False)
 
 
 def model_in(checkpoint: Arrays, hyperparameters: Hyperparameters, dataset: Dataset) -> Predictor:
@@ -52,7 +52,7 @@ def model_in(checkpoint: Arrays, hyperparameters: Hyperparameters, dataset: Data
     # The linear model's latest weights were for whitened features.
     chunks = train.sample(2 * 10**11 // member.widths[0] ** 2).chunks(4096)
     features = (encode(NUMPY, member.transforms, predictor.prepare(chunk)).features[0] for chunk in chunks)
-    whitening = Whitening.fit(map(np.ascontiguousarray, features))
+    whitening = Whitening.of(PrincipalAxes.fit(map(np.ascontiguousarray, features)), 0.0, head.curvature)
     return replace(predictor, members=(member.with_weights(whitening.to_plain(weights)),))
 
 
