@@ -19,7 +19,7 @@ MAX_REGRESSION_STRATA = 10
 MIN_ROWS_PER_STRATUM = 20
 # A unit with over this share of the rows is placed by its size, and not in its turn.
 LARGE_UNIT_SHARE = 0.01
-# For one fold under --time, each stretch of validation rows holds about one part in this many of the rows.
+# Under --time, each stretch of validation rows holds about one part in this many of the rows.
 TIME_STRETCHES = 20
 # Under --time, every member trains on this share of the rows, the latest, since they say the most about the future.
 LATEST_SHARE = 0.1
@@ -123,11 +123,16 @@ def latest(ranks: np.ndarray, share: float) -> np.ndarray:
 
 
 def time_folds(ranks: np.ndarray, fold_count: int, validation_share: float) -> np.ndarray:
-    """Cut all but the latest rows into one stretch a fold, or for one fold hold out evenly spaced stretches."""
+    """Deal stretches of all but the latest rows out to the folds, or for one fold hold out evenly spaced stretches.
+
+    With one long stretch a fold, a member might lack a whole season, and its errors there would choose the epochs.
+    """
     is_latest = latest(ranks, LATEST_SHARE)
     if is_latest.any() and fold_count > 1:
-        stretches = ((1 - ranks / ranks[is_latest].min()) * fold_count).astype(int).clip(0, fold_count - 1)
-        return without_gaps(np.where(is_latest, ALWAYS_TRAINED, stretches))
+        stretches = ((1 - ranks / ranks[is_latest].min()) * TIME_STRETCHES).astype(int)
+        # Where moments are coarse, some stretches are empty, and must not cost a fold its turn.
+        turns = np.unique(stretches.clip(0, TIME_STRETCHES - 1), return_inverse=True)[1]
+        return without_gaps(np.where(is_latest, ALWAYS_TRAINED, turns % fold_count))
     if not is_latest.any() or not validation_share:
         return np.full(len(ranks), ALWAYS_TRAINED)
     # Each stretch lies in the middle of its period. Where moments are too coarse for that, the nearest is taken.

@@ -231,6 +231,8 @@ def _read_unused(
     for index, name in enumerate(table.names):
         if left_out.get(name) not in ("--ignore", "identifier"):
             continue
+        if left_out[name] == "identifier" and len(table.columns[index].unique()) == len(table):
+            continue
         try:
             with quiet():
                 feature = refine_kind(table, index, infer_feature(table, index, decimal))
