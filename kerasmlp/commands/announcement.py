@@ -31,7 +31,8 @@ def _task(run: PreparedRun) -> str:
         return f"multiclass with {len(schema.classes):,} classes"
     if schema.task == "binary":
         return f"binary, {schema.classes[1]!r} against {schema.classes[0]!r}"
-    return schema.task
+    loss = run.config.loss
+    return schema.task if loss in (None, "squared_error") else f"{schema.task}, with --loss={loss}"
 
 
 def _rows(run: PreparedRun) -> str:

@@ -138,7 +138,7 @@ def time_folds(ranks: np.ndarray, fold_count: int, validation_share: float) -> n
     # Each stretch lies in the middle of its period. Where moments are too coarse for that, the nearest is taken.
     periods = max(1, round(validation_share * TIME_STRETCHES))
     distances = np.where(ranks < ranks.max(), np.abs(ranks * periods % 1 - 0.5), np.inf)
-    return np.where((distances < validation_share / 2) | (distances == distances.min()), 0, ALWAYS_TRAINED)
+    return np.where((distances < validation_share / 2) | (ranks == ranks[distances.argmin()]), 0, ALWAYS_TRAINED)
 
 
 def without_gaps(folds: np.ndarray) -> np.ndarray:
