@@ -52,11 +52,13 @@ class Findings(NamedTuple):
         ancestors: What the runs behind --init_from have trained on.
         chance_of_repeat: From `repeats.chance_of_repeat`.
         structures: The columns that the rows might have to be split by.
+        loss: The default loss of a regression. A sweep that goes on must rank all its trials by the same one.
     """
 
     ancestors: TrainedOn = TrainedOn()
     chance_of_repeat: float = 0.0
     structures: Sequence[Structure] = ()
+    loss: str = "squared_error"
 
 
 @dataclass(frozen=True)
@@ -135,15 +137,9 @@ class Dataset:
         if schema.source == "sparse":
             entries = np.diff(self.rows.values.indptr)
             shape = replace(shape, is_encoded_table=bool(entries.std() <= MAX_TABLE_VARIATION * entries.mean()))
-        if schema.classes:
+        if self.findings.loss == "squared_error":
             return shape
-        targets = self.train.read_targets()
-        loss = suitable_loss(targets, self.train.read_weights())
-        # A single negative target, even among the rows to score on, rules out a log link.
-        has_negative = any(rows and rows.read_targets().min() < 0 for rows in (self.rows, self.own_test))
-        if loss == "squared_error" or has_negative:
-            return shape
-        return replace(shape, loss=loss, event_share=float(np.mean(targets > 0)))
+        return replace(shape, loss=self.findings.loss, event_share=float(np.mean(self.train.read_targets() > 0)))
 
     @cached_property
     def fingerprint(self) -> str:
@@ -186,7 +182,7 @@ def load(config: Config, given: Given | None = None, earlier: Earlier | None = N
         dataset = _with_validation(dataset, sources.read_labelled(given.validation, rows.schema, config))
     if rows.weights is not None:
         _require_weight_in_each_split(dataset.rows, dataset.splits)
-    return dataset
+    return replace(dataset, findings=dataset.findings._replace(loss=_default_loss(dataset)))
 
 
 def load_stored(
@@ -230,6 +226,14 @@ def load_stored(
 
     own_test = own_test and replace(own_test, schema=schema)
     return Dataset(replace(rows, schema=schema), splits, hashes, own_test, findings, len(validation or ()))
+
+
+def _default_loss(dataset: Dataset) -> str:
+    # A single negative target, even among the rows to score on, rules out a log link.
+    has_negative = any(rows and rows.read_targets().min() < 0 for rows in (dataset.rows, dataset.own_test))
+    if dataset.schema.classes or has_negative:
+        return "squared_error"
+    return suitable_loss(dataset.train.read_targets(), dataset.train.read_weights())
 
 
 def _require_rows(stored: int, found: int) -> None:

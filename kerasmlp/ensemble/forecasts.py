@@ -64,7 +64,8 @@ def probe_time(data: TrainingData, context: TrainingContext, may_choose: bool) -
     scored = rows[np.concatenate([origin.scored for origin in origins])]
     numbers = np.repeat(np.arange(len(origins)), [len(origin.scored) for origin in origins])
     horizons = rows.time[scored.index] - np.array([origin.time for origin in origins])[numbers]
-    return TimeFindings(mode, Forecasts(scored, Outcomes.join(outcomes[mode]).errors, horizons, numbers))
+    pooled = Outcomes.join(outcomes[mode])
+    return TimeFindings(mode, Forecasts(scored, pooled.targets - pooled.predicted, horizons, numbers))
 
 
 def _possible_modes(data: TrainingData) -> list[str]:

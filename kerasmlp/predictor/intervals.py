@@ -29,14 +29,17 @@ ITERATIONS = 4
 USUAL_LEVELS = (0.8, 0.9, 0.95)
 # The shares by which a forecast's squared error may grow over the longest horizon.
 GROWTHS = (0, 1, 2, 4, 8, 16, 32, 64, 128)
+# An error that all rows of a forecast share has been seen only two or three independent times, however many rows there
+# are. Student's t for so few reaches this much farther than a normal distribution does.
+FEW_SAMPLES_MARGIN = 0.6
 
 
 class Forecasts(NamedTuple):
     """Rows that were each predicted from earlier rows alone. The arrays have the shape (rows,)."""
 
     rows: Rows
-    # Absolute.
-    errors: np.ndarray
+    # The targets less the predictions.
+    residuals: np.ndarray
     # The time from the last row that was trained on.
     horizons: np.ndarray
     # From 0 on, the number of the fit that predicted the row.
@@ -78,7 +81,9 @@ def with_intervals(predictor: Predictor, rows: Rows, folds: np.ndarray, errors: 
 def with_forecasts(predictor: Predictor, forecasts: Forecasts) -> Predictor:
     """Calibrate on `forecasts` the intervals of a predictor that has them from `with_intervals`."""
     chunks = forecasts.rows.chunks(predictor.rows_per_chunk)
-    scores = forecasts.errors / np.concatenate([_expected(predictor, predictor.prepare(chunk)) for chunk in chunks])
+    scores = np.abs(forecasts.residuals) / np.concatenate(
+        [_expected(predictor, predictor.prepare(chunk)) for chunk in chunks]
+    )
     # Forecasts may seem easier than the validation rows, if the hardest season came early or if a probe stands in for
     # a weaker model of the user's. The future is then taken to be as hard as those.
     scores *= max(1.0, predictor.conformal_scores.mean() / (scores.mean() or np.inf))
@@ -87,10 +92,7 @@ def with_forecasts(predictor: Predictor, forecasts: Forecasts) -> Predictor:
     # This picks the growth under which the errors are likeliest, if they follow a Laplace distribution.
     best = np.argmin((scores / widening).mean(axis=1) * np.exp(np.log(widening).mean(axis=1)))
     scores /= widening[best]
-    # A few origins give only a rough idea of the errors' size. The more they differ, the more is added for that.
-    sizes = np.bincount(forecasts.origins, scores) / np.bincount(forecasts.origins)
-    if len(sizes) > 1 and sizes.any():
-        scores *= np.hypot(1, sizes.std(ddof=1) / sizes.mean())
+    scores *= 1 + FEW_SAMPLES_MARGIN * _shared_share(forecasts)
     conformal_scores = np.sort(scores)[:: 1 + len(scores) // MAX_ROWS]
     return replace(predictor, conformal_scores=conformal_scores, interval_growth=float(growths[best]))
 
@@ -127,6 +129,12 @@ def constant_error_model(predictor: Predictor, member: Member) -> ErrorModel:
     """One that expects the same error of every row."""
     columns = min(predictor.schema.width, MAX_FEATURES)
     return ErrorModel(np.zeros(2 + columns + min(member.widths[-2], MAX_FEATURES), np.float32))
+
+
+def _shared_share(forecasts: Forecasts) -> float:
+    """The share of the squared errors that comes from a whole forecast's being too high or too low."""
+    sums = np.bincount(forecasts.origins, forecasts.residuals)
+    return float((sums**2 / np.bincount(forecasts.origins)).sum() / (np.square(forecasts.residuals).sum() or 1.0))
 
 
 def _expected(predictor: Predictor, inputs: Arrays) -> np.ndarray:

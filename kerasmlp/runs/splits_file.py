@@ -33,6 +33,7 @@ def splits_arrays(dataset: Dataset) -> Arrays:
         "chance_of_repeat": findings.chance_of_repeat,
         "earlier_chance_of_repeat": findings.ancestors.chance_of_repeat,
         "structures": [[structure.column, structure.by] for structure in findings.structures],
+        "loss": findings.loss,
     }
     return arrays | {"record": as_array(record)}
 
@@ -49,7 +50,8 @@ def findings_from(arrays: Arrays) -> Findings:
     structures = [
         Structure(column, by, arrays[f"structure/{index}"]) for index, (column, by) in enumerate(record["structures"])
     ]
-    return Findings(TrainedOn(rows, groups, record["earlier_chance_of_repeat"]), record["chance_of_repeat"], structures)
+    ancestors = TrainedOn(rows, groups, record["earlier_chance_of_repeat"])
+    return Findings(ancestors, record["chance_of_repeat"], structures, record["loss"])
 
 
 def trained_on_from(arrays: Arrays, is_refitted: bool) -> TrainedOn:

@@ -34,10 +34,13 @@ class Format2Folder(RunFolder):
             # Training has begun to convert this folder.
             return arrays
         folds, hashes = arrays["folds"], arrays["hashes"]
-        # Equal rows were put on different sides only where they were to be expected.
         _, copy_of, copies = np.unique(hashes, return_inverse=True, return_counts=True)
-        has_own_validation = self.read_config().validation_data
+        has_own_validation = False
+        # A damaged config.flags is mended from these very splits.
+        with suppress(UserError):
+            has_own_validation = bool(self.read_config().validation_data)
         source = slice(len(folds) - np.count_nonzero(folds == 0) if has_own_validation else len(folds))
+        # Equal rows were put on different sides only where they were to be expected.
         sides = len(np.unique(np.column_stack([copy_of, folds])[source], axis=0))
         is_expected = sides > len(np.unique(copy_of[source]))
         record: dict[str, Any] = {
@@ -46,6 +49,7 @@ class Format2Folder(RunFolder):
             "chance_of_repeat": float(np.mean(copies[copy_of] > 1)) if is_expected else 0.0,
             "earlier_chance_of_repeat": 0.0,
             "structures": [],
+            "loss": "squared_error",
         }
         return arrays | {"record": as_array(record)}
 
