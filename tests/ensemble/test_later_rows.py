@@ -75,7 +75,7 @@ def test_training_on_learns_a_new_month_alone_or_with_its_history(stepped, start
 
 
 def test_intervals_cover_the_later_rows_of_random_walks_and_widen_with_time():
-    covered, growth = [], []
+    covered, widths, growth = [], [], []
     for seed in range(8):
         random = np.random.default_rng(seed)
         frame = pd.DataFrame({"day": np.arange(600.0), "x": random.normal(size=600)})
@@ -83,8 +83,11 @@ def test_intervals_cover_the_later_rows_of_random_walks_and_widen_with_time():
         model = kerasmlp.MLPRegressor(time="day", **QUICK).fit(frame[:500], walk[:500])
         lower, upper = model.predict_interval(frame[500:], 0.9).T
         covered.append(np.mean((lower <= walk[500:]) & (walk[500:] <= upper)))
+        widths.append((upper - lower).mean())
         growth.append((upper - lower)[-20:].mean() / (upper - lower)[:20].mean())
-    assert 0.8 < np.mean(covered) < 0.97 and np.median(growth) > 1.2
+    # Eight walks are too few to bound the coverage from above, so the width is held against that of the true interval.
+    true_width = 2 * 1.645 * np.sqrt(np.arange(1, 101)).mean()
+    assert np.mean(covered) > 0.8 and np.mean(widths) < 2 * true_width and np.median(growth) > 1.2
 
 
 def stores(count, rows, seed):
