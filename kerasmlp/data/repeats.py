@@ -7,7 +7,7 @@ of a few categories has equal rows *by chance*. New data will repeat them too, s
 import numpy as np
 
 from kerasmlp.data.hashes import MULTIPLIER, feature_hashes, mix
-from kerasmlp.predictor.rows import Rows, sample_of
+from kerasmlp.predictor.rows import Rows
 
 # With a smaller share of rows that repeat, it makes no difference what they are.
 MIN_REPEATED_SHARE = 0.02
@@ -51,7 +51,7 @@ def _crowding(rows: Rows) -> float:
     """Of the rows that would differ from one of `rows` in a single column, the share that are among `rows` too."""
     if rows.schema.source == "sparse" or rows.schema.width > MAX_CROWDED_COLUMNS or len(rows) < 2:
         return 0.0
-    sample = rows[sample_of(np.arange(len(rows)), MAX_SAMPLE_ROWS)]
+    sample = rows.sample(MAX_SAMPLE_ROWS)
     columns = sample.read_features().reshape(len(sample), -1).T
     codes = np.array([np.unique(column, return_inverse=True)[1] for column in columns], np.uint64)
     # A row's terms add up to a hash, so the sum less one term is a hash of the other columns.

@@ -12,6 +12,7 @@ from kerasmlp.ensemble.probes import probe_fold, train_probes
 from kerasmlp.network.context import TrainingContext
 from kerasmlp.network.data import TrainingData
 from kerasmlp.network.initialization import initial_members, trained_members
+from kerasmlp.predictor.encoders.numbers import TIME_MODES
 from kerasmlp.predictor.intervals import Forecasts
 from kerasmlp.predictor.scores import Outcomes, clearly_better
 from kerasmlp.runs.records import under
@@ -71,12 +72,12 @@ def probe_time(data: TrainingData, context: TrainingContext, may_choose: bool) -
 def _possible_modes(data: TrainingData) -> list[str]:
     head = data.predictor.head
     # A trend changes a predicted quantity, so classes cannot have one.
-    modes = ["ignored", "held"]
-    if head.task == "regression" and head.activation != "exponential":
-        modes.append("trend")
-    if head.task == "regression" and data.rows[data.trained_positions].read_targets().min() >= 0:
-        modes.append("growth")
-    return modes
+    is_regression = head.task == "regression"
+    is_possible = {
+        "trend": is_regression and head.activation != "exponential",
+        "growth": is_regression and data.rows[data.trained_positions].read_targets().min() >= 0,
+    }
+    return [mode for mode in TIME_MODES if is_possible.get(mode, True)]
 
 
 def _origins(data: TrainingData, all_times: np.ndarray) -> list[Origin]:

@@ -13,7 +13,7 @@ from kerasmlp.network.context import TrainingContext
 from kerasmlp.network.data import Fold, TrainingData
 from kerasmlp.network.train import train_network
 from kerasmlp.predictor.predictor import Predictor
-from kerasmlp.predictor.rows import sample_of
+from kerasmlp.predictor.rows import Rows, sample_of
 
 MAX_ROWS = 30_000
 SHARE_OF_EPOCHS = 0.3
@@ -25,17 +25,20 @@ def probe_fold(data: TrainingData, train: np.ndarray, validation: np.ndarray, ti
 
 
 def train_probes(name: str, folds: Sequence[Fold], data: TrainingData, context: TrainingContext) -> list[Predictor]:
-    """A predictor for each fold, calibrated on that fold's validation rows."""
+    """A predictor for each fold. A classifier is calibrated on that fold's validation rows."""
     preset = data.recipe.presets[0]
     if preset.preset == "own":
         # The question is about the data, so a built-in network can stand in for the user's.
         preset = replace(preset, hidden=(64, 64), activation="relu")
     brief = replace(preset, epochs=max(1, round(SHARE_OF_EPOCHS * preset.epochs)), patience=0)
-    predictors = []
-    for fold, member in zip(folds, train_network(name, brief, folds, data, context).members, strict=True):
-        predictor, rows = replace(data.predictor, members=(member,)), data.rows[fold.validation]
-        chunks = rows.chunks(predictor.rows_per_chunk)
-        raw = np.concatenate([predictor.raw_outputs(predictor.prepare(chunk)) for chunk in chunks])
-        head = predictor.head.calibrated(raw, rows.read_targets(), rows.read_weights())
-        predictors.append(replace(predictor, head=head))
-    return predictors
+    members = train_network(name, brief, folds, data, context).members
+    predictors = [replace(data.predictor, members=(member,)) for member in members]
+    if data.predictor.head.task == "regression":
+        return predictors
+    return [_calibrated(each, data.rows[fold.validation]) for each, fold in zip(predictors, folds, strict=True)]
+
+
+def _calibrated(predictor: Predictor, rows: Rows) -> Predictor:
+    chunks = rows.chunks(predictor.rows_per_chunk)
+    raw = np.concatenate([predictor.raw_outputs(predictor.prepare(chunk)) for chunk in chunks])
+    return replace(predictor, head=predictor.head.calibrated(raw, rows.read_targets(), rows.read_weights()))

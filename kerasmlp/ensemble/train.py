@@ -120,7 +120,7 @@ def _with_total(data: TrainingData, predictor: Predictor) -> Predictor:
 def _out_of_fold(data: TrainingData, blender: Blender, context: TrainingContext) -> Outcomes:
     """Each validation row's outcome, in the rows' order, from the members that never saw it.
 
-    It has no say in the shares and the temperature that it is scored with, either.
+    The shares and the temperature that it is scored with are those of the other folds.
     """
     count = data.splits.count
     positions = [data.splits.validation(fold) for fold in range(count)]

@@ -12,7 +12,7 @@ from kerasmlp.network.initialization import linear_features, principal_axes
 from kerasmlp.network.losses import loss_for
 from kerasmlp.network.policy import dtype_policy
 from kerasmlp.predictor.reparameterization import MIN_VARIANCE, PrincipalAxes
-from kerasmlp.predictor.rows import Rows, sample_of
+from kerasmlp.predictor.rows import Rows
 from kerasmlp.settings.hyperparameters import Hyperparameters
 from kerasmlp.training.fit import fit
 from kerasmlp.training.schedules import WarmUpAndDecay
@@ -70,7 +70,7 @@ def choose_penalty(data: TrainingData, hyperparameters: Hyperparameters) -> floa
         return 1 / len(rows)
 
     affordable_rows = WORK_PER_STEP // weights_per_fold
-    sample = rows[sample_of(np.arange(len(rows)), int(np.clip(affordable_rows, MIN_ROWS, MAX_ROWS)))]
+    sample = rows.sample(int(np.clip(affordable_rows, MIN_ROWS, MAX_ROWS)))
     fold_count = int(np.clip(min(affordable_rows, 2 * MAX_ROWS) // len(sample), 1, FOLDS))
     folds = _folds_of(sample, fold.seed)
     fold_count = min(fold_count, folds.max() + 1)

@@ -52,7 +52,8 @@ class NaiveForecaster:
         series, moments, values = map(np.concatenate, zip(*(_means(rows, key, times) for key in keys), strict=True))
         is_last = np.append(series[1:] != series[:-1], True)
         earliest = max(moments.max() - 1.1 * YEAR_DAYS, np.sort(moments)[-MAX_KEPT_VALUES:][0])
-        is_kept = is_last | ((moments >= earliest) & _are_dates(rows))
+        # Only dates have seasons.
+        is_kept = is_last | ((moments >= earliest) & rows.schema.has_dates_as_time)
         return cls(columns, series[is_kept], moments[is_kept], values[is_kept])
 
     def score(self, rows: Rows, head: Head) -> Scores | None:
@@ -90,12 +91,6 @@ class NaiveForecaster:
         return self.values[np.maximum(np.searchsorted(keys, wanted, side="right") - 1, starts)]
 
 
-def _are_dates(rows: Rows) -> bool:
-    """Only dates have seasons."""
-    schema = rows.schema
-    return any(column.name == schema.time and column.kind == "date" for column in schema.other_columns)
-
-
 def _series_columns(rows: Rows, times: np.ndarray) -> np.ndarray:
     """A few columns that tell apart the rows of one moment, or none if there are no such columns."""
     latest = np.argsort(times, kind="stable")[-MAX_SAMPLE_ROWS:]
@@ -114,9 +109,8 @@ def _series_columns(rows: Rows, times: np.ndarray) -> np.ndarray:
     moments = np.unique(times[latest], return_inverse=True)[1]
     series = np.zeros(len(latest), np.intp)
     chosen: list[int] = []
-    while joined(series, moments).max() + 1 < MIN_ALONE_SHARE * len(latest):
+    while (told_apart := joined(series, moments).max() + 1) < MIN_ALONE_SHARE * len(latest):
         # The best column tells the most rows apart with the fewest series, as a shop does and its sales do not.
-        told_apart = joined(series, moments).max() + 1
         merits = {}
         for position, codes in candidates.items():
             finer = joined(series, codes)

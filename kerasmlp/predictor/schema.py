@@ -91,6 +91,11 @@ class Schema:
         return 1 if self.source == "sparse" else math.prod(self.input_shape)
 
     @property
+    def has_dates_as_time(self) -> bool:
+        """Whether the --time column holds dates, and not plain numbers."""
+        return any(column.name == self.time and column.kind == "date" for column in self.other_columns)
+
+    @property
     def has_pictures(self) -> bool:
         """Whether the rows have a height and a width, and so can be drawn and warped."""
         return self.source == "pictures" and len(self.input_shape) > 1

@@ -171,8 +171,6 @@ def _residuals(outcomes: Outcomes) -> Section:
 
 def _over_time(rows: Rows, outcomes: Outcomes, earlier_rows: Rows | None) -> str:
     """Chart the targets of the `rows` beside their predictions, after those of any `earlier_rows`."""
-    schema = rows.schema
-    are_dates = any(column.name == schema.time and column.kind == "date" for column in schema.other_columns)
 
     def means(rows: Rows, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         assert rows.time is not None
@@ -183,7 +181,7 @@ def _over_time(rows: Rows, outcomes: Outcomes, earlier_rows: Rows | None) -> str
         times, values = (
             np.bincount(stretches, weights * each)[sizes > 0] / sizes[sizes > 0] for each in (times, values)
         )
-        return (times * SECONDS_PER_DAY).astype("datetime64[s]") if are_dates else times, values
+        return (times * SECONDS_PER_DAY).astype("datetime64[s]") if rows.schema.has_dates_as_time else times, values
 
     earlier = means(earlier_rows, earlier_rows.read_targets()) if earlier_rows else None
     return charts.over_time(earlier, means(rows, outcomes.targets), means(rows, outcomes.predicted))
